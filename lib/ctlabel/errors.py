@@ -1,0 +1,17 @@
+"""Errors whose text is meant for the user."""
+
+
+class Refusal(Exception):
+    """The request cannot be met. The message names the input, the cause and, where there is one, the fix."""
+
+
+class NotFound(Refusal):
+    """No study, model, revision or file has that name."""
+
+
+class TooLarge(Refusal):
+    """The input is past a stated limit."""
+
+
+class Busy(Refusal):
+    """The same work is already running."""

@@ -1,0 +1,1 @@
+"""Scans with their geometry: reading, resampling, measuring and writing."""

@@ -1,0 +1,125 @@
+"""Reading NIfTI, NRRD and MetaImage files: the header first, so that a huge or damaged file is refused by name."""
+
+import gzip
+import os
+import re
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from io import BufferedIOBase
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import SimpleITK as sitk
+from nibabel.spatialimages import HeaderDataError
+from nibabel.wrapstruct import WrapStructError
+
+from ctlabel.errors import NotFound, Refusal
+from ctlabel.imaging.formats import IMAGE_EXTENSIONS, split_extension
+from ctlabel.imaging.grid import Grid
+from ctlabel.imaging.volume import check_square_axes, check_voxel_count
+
+# Lets ITK square up direction cosines that are off by rounding. A real shear is refused before ITK sees it.
+os.environ.setdefault("ITK_NIFTI_SFORM_PERMISSIVE", "1")
+sitk.ProcessObject.SetGlobalWarningDisplay(False)
+
+_NIFTI = (".nii", ".nii.gz")
+_DAMAGE = (RuntimeError, OSError, EOFError, ValueError, zlib.error, HeaderDataError, WrapStructError)
+
+
+@dataclass(frozen=True)
+class Header:
+    grid: Grid
+    size: tuple[int, ...]
+    components: int
+    fields: dict[str, str]
+
+
+def read_header(path: Path, name: str) -> Header:
+    extension = split_extension(path)[1]
+    if not path.is_file():
+        raise NotFound(f"{name} does not exist.")
+    if not extension:
+        raise Refusal(f"{name} is not an image file; use one of {', '.join(IMAGE_EXTENSIONS)}, or a DICOM folder.")
+    with _naming_damage(name):
+        reader = _nifti_information(path, name) if extension in _NIFTI else _information(path)
+    if reader.GetDimension() < 3:
+        raise Refusal(f"{name} is a single slice; a 3D scan is needed.")
+    check_voxel_count(int(np.prod(reader.GetSize(), dtype=object)) * reader.GetNumberOfComponents(), name)
+    fields = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
+    return Header(Grid.of(reader), reader.GetSize(), reader.GetNumberOfComponents(), fields)
+
+
+def read_voxels(path: Path, header: Header, name: str) -> np.ndarray:
+    """[k, j, i, layer]; a scan has one layer."""
+    with _naming_damage(name):
+        if split_extension(path)[1] in _NIFTI:
+            # nibabel, because ITK fills a truncated NIfTI file with zeros.
+            with _open_nifti(path) as stream:
+                proxy = nibabel.Nifti1Image.from_stream(stream).dataobj
+                scaled = (proxy.slope, proxy.inter) != (1, 0)
+                voxels = np.array(proxy, np.float32) if scaled else np.array(proxy)
+                stream.read(1)  # reaching the end makes gzip verify its checksum
+            return voxels.reshape(*header.grid.size_ijk, -1, order="F").transpose(2, 1, 0, 3)
+        voxels = sitk.GetArrayFromImage(_information(path).Execute())
+    if header.components > 1:
+        return voxels.reshape(*header.grid.shape, -1)
+    return np.moveaxis(voxels.reshape(-1, *header.grid.shape), 0, -1)
+
+
+def check_self_contained(path: Path, name: str) -> None:
+    """NRRD and MetaImage headers can point at any other file, which an upload must not be able to read."""
+    extension = split_extension(path)[1]
+    if extension in _NIFTI:
+        return
+    with path.open("rb") as stream:
+        start = stream.read(1 << 20)
+    if extension in (".mha", ".mhd"):
+        data_file = re.search(rb"ElementDataFile\s*[=:][ \t]*([^\r\n]*)", start)
+        whole = data_file is not None and data_file[1].strip().upper() == b"LOCAL"
+    else:
+        header, *rest = re.split(rb"\r?\n\r?\n", start, maxsplit=1)
+        whole = bool(rest) and not re.search(rb"(?i)(^|[\r\n])\s*data\s*file\s*:", header)
+    if not whole:
+        raise Refusal(f"{name} is corrupt or keeps its voxels in another file; send one .nii.gz, .nrrd or .mha file.")
+
+
+def _information(path: Path) -> sitk.ImageFileReader:
+    extension = split_extension(path)[1]
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO({".nii": "NiftiImageIO", ".mha": "MetaImageIO", ".mhd": "MetaImageIO"}.get(extension, "NrrdImageIO"))
+    reader.SetFileName(str(path))
+    reader.ReadImageInformation()
+    return reader
+
+
+def _nifti_information(path: Path, name: str) -> sitk.ImageFileReader:
+    """ITK decides between qform and sform, as it does in Slicer. It gets the header alone, under a name it accepts."""
+    with _open_nifti(path) as stream:
+        block = stream.read(nibabel.Nifti1Header.sizeof_hdr)
+    header = nibabel.Nifti1Header(block)
+    if header["sform_code"] > 0 and np.linalg.det(header.get_sform()):
+        check_square_axes(header.get_sform()[:3, :3], name)
+    if header["sform_code"] == header["qform_code"] == 0:
+        raise Refusal(f"{name} has neither qform nor sform, so right cannot be told from left; convert it again.")
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, "header.nii")
+        copy.write_bytes(block + bytes(4))
+        return _information(copy)
+
+
+def _open_nifti(path: Path) -> BufferedIOBase:
+    return gzip.open(path) if path.name.lower().endswith(".gz") else path.open("rb")
+
+
+@contextmanager
+def _naming_damage(name: str) -> Iterator[None]:
+    try:
+        yield
+    except PermissionError as error:
+        raise Refusal(f"{name} cannot be read: permission denied.") from error
+    except _DAMAGE as error:
+        raise Refusal(f"{name} is truncated or corrupt, or its data file is missing; copy or export it again.") from error

@@ -1,0 +1,122 @@
+"""The one table of structures. Its order is the drawing order: containers come before their contents."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Structure:
+    name: str
+    kind: Literal["organ", "lesion", "region"]
+    colour_rgb: tuple[int, int, int]
+    snomed: tuple[str, str]
+    definition: str
+    synonyms: tuple[str, ...] = ()
+
+
+STRUCTURES = (
+    Structure(
+        "right_lung", "organ", (86, 180, 233), ("3341006", "Right lung"),
+        "The patient's right lung with its vessels, nodules and tumours; without main bronchus or effusion",
+        ("lung right", "lung r", "r lung", "rt lung", "lung rt", "右肺"),
+    ),
+    Structure(
+        "left_lung", "organ", (0, 158, 115), ("44029006", "Left lung"),
+        "The patient's left lung with its vessels, nodules and tumours; without main bronchus or effusion",
+        ("lung left", "lung l", "l lung", "lt lung", "lung lt", "左肺"),
+    ),
+    Structure(
+        "heart", "organ", (206, 110, 84), ("80891009", "Heart"),
+        "All four chambers and the myocardium", ("心脏",),
+    ),
+    Structure(
+        "aorta", "organ", (224, 60, 60), ("15825003", "Aorta"),
+        "Ascending aorta, arch and descending aorta", ("thoracic aorta", "主动脉"),
+    ),
+    Structure(
+        "trachea", "organ", (182, 228, 255), ("44567001", "Trachea"),
+        "The lumen from the larynx to the carina", ("气管",),
+    ),
+    Structure(
+        "esophagus", "organ", (211, 171, 143), ("32849002", "Esophagus"),
+        "Wall and lumen down to the stomach", ("oesophagus", "食管"),
+    ),
+    Structure(
+        "liver", "organ", (190, 120, 60), ("10200004", "Liver"),
+        "The whole liver with its vessels and tumours", ("肝脏", "肝"),
+    ),
+    Structure(
+        "coronary_artery", "region", (255, 90, 160), ("41801008", "Coronary artery"),
+        "The lumen of the coronary trees", ("coronary", "coronaries", "coronary arteries", "冠状动脉"),
+    ),
+    Structure(
+        "lung_nodule", "lesion", (255, 214, 0), ("27925004", "Nodule"),
+        "A solid, part-solid or ground-glass lung lesion of 3 mm or more, masses included",
+        ("nodule", "nodules", "lung nodules", "pulmonary nodule", "肺结节"),
+    ),
+    Structure(
+        "lymph_node", "lesion", (170, 255, 80), ("59441001", "Lymph node"),
+        "A mediastinal lymph node", ("lymph nodes", "mediastinal lymph node", "淋巴结"),
+    ),
+    Structure(
+        "liver_roi", "region", (240, 240, 240), ("10200004", "Liver"),
+        "A sample of liver parenchyma, clear of vessels, tumours and the edge",
+    ),
+    Structure(
+        "liver_low_risk", "region", (60, 200, 90), ("10200004", "Liver"),
+        "The liver samples of a patient whose MELD is under 15",
+    ),
+    Structure(
+        "liver_medium_risk", "region", (250, 170, 40), ("10200004", "Liver"),
+        "The liver samples of a patient whose MELD is 15 to 18",
+    ),
+    Structure(
+        "liver_high_risk", "region", (220, 40, 40), ("10200004", "Liver"),
+        "The liver samples of a patient whose MELD is over 18",
+    ),
+)  # fmt: skip
+
+BY_NAME = {structure.name: structure for structure in STRUCTURES}
+_GRADES = {"liver_low_risk", "liver_medium_risk", "liver_high_risk"}
+_OTHER_COLOUR = (200, 130, 220)
+
+
+def name_key(name: str) -> str:
+    """What is left of a name without case, spaces and separators."""
+    return re.sub(r"[\s_.\-]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+_BY_KEY = {name_key(name): s.name for s in STRUCTURES for name in (s.name, *s.synonyms)}
+
+
+def standard_name(name: str) -> str:
+    """The table's name for `name`, or `name` itself if the table does not know it."""
+    return _BY_KEY.get(name_key(name), name.strip())
+
+
+def is_lesion(name: str) -> bool:
+    return name in BY_NAME and BY_NAME[name].kind == "lesion"
+
+
+def colour_of(name: str) -> tuple[int, int, int]:
+    return BY_NAME[name].colour_rgb if name in BY_NAME else _OTHER_COLOUR
+
+
+def in_drawing_order(names: Iterable[str]) -> list[str]:
+    return sorted(names, key=lambda name: (_rank(name), name))
+
+
+def may_lie_on(top: str, below: str) -> bool:
+    """Whether a voxel of `top` can also belong to `below`. Two organs, or two grades, exclude each other."""
+    if top in BY_NAME and below in BY_NAME:
+        if BY_NAME[top].kind == "organ" or {top, below} <= _GRADES:
+            return False
+        return _rank(top) > _rank(below)
+    return top not in BY_NAME and below in BY_NAME
+
+
+def _rank(name: str) -> int:
+    return list(BY_NAME).index(name) if name in BY_NAME else len(BY_NAME)

@@ -13,5 +13,9 @@ class TooLarge(Refusal):
     """The input is past a stated limit."""
 
 
+class Unavailable(Refusal):
+    """Something that the request needs is not answering; it may work later."""
+
+
 class Busy(Refusal):
     """The same work is already running."""

@@ -10,8 +10,10 @@ from pathlib import Path
 @contextmanager
 def replacing(target: Path, *, durable: bool = True) -> Iterator[Path]:
     """Yield a hidden path beside `target`, with the same extension, and move it there on success."""
+    is_new_folder = not target.parent.is_dir()
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{uuid.uuid4().hex}{''.join(target.suffixes[-2:]).lower()}")
+    extension = ".nii.gz" if target.name.lower().endswith(".nii.gz") else target.suffix.lower()
+    draft = target.with_name(f".{uuid.uuid4().hex}{extension}")
     try:
         yield draft
         if durable:
@@ -19,7 +21,8 @@ def replacing(target: Path, *, durable: bool = True) -> Iterator[Path]:
                 os.fsync(written.fileno())
         draft.replace(target)
         if durable:
-            _sync_folder(target.parent)
+            for folder in target.parents[: 3 if is_new_folder else 1]:
+                _sync_folder(folder)
     finally:
         draft.unlink(missing_ok=True)
 

@@ -58,6 +58,10 @@ STRUCTURES = (
         ("nodule", "nodules", "lung nodules", "pulmonary nodule", "肺结节"),
     ),
     Structure(
+        "lung_nodule_unsure", "region", (255, 150, 60), ("27925004", "Nodule"),
+        "A finding that counts neither as a nodule nor as a false positive",
+    ),
+    Structure(
         "lymph_node", "lesion", (170, 255, 80), ("59441001", "Lymph node"),
         "A mediastinal lymph node", ("lymph nodes", "mediastinal lymph node", "淋巴结"),
     ),

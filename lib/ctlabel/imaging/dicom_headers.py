@@ -6,6 +6,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +63,7 @@ class Series:
         return f"{self.key} (number {first.series_number or '?'}, {first.description!r}, {len(self.slices)} slices)"
 
 
-def find_series(files: Iterable[Path]) -> tuple[list[Series], list[Path]]:
+def find_series(files: Iterable[Path], *, min_slices: int = 2) -> tuple[list[Series], list[Path]]:
     """The volumes among `files`, and the DICOM files too damaged to say which series they belong to."""
     by_series: dict[str, dict[tuple[str, int], Slice]] = defaultdict(dict)
     damaged = []
@@ -86,7 +87,9 @@ def find_series(files: Iterable[Path]) -> tuple[list[Series], list[Path]]:
                     tuple(path for path in damaged if path.parent in folders),
                 )
             )
-    return sorted((series for series in found if len(series.slices) > 1), key=lambda series: series.key), damaged
+    return sorted(
+        (series for series in found if len(series.slices) >= min_slices), key=lambda series: series.key
+    ), damaged
 
 
 def _read_slices(path: Path) -> list[Slice]:
@@ -150,9 +153,7 @@ def _numbers(values: Any, count: int) -> tuple[float, ...]:
 def _is_complete(dataset: pydicom.Dataset, path: Path) -> bool:
     """Decoders pad a cut-off file with zeros, so its length is checked here."""
     pixels = dataset._dict[pydicom.tag.Tag(_PIXEL_DATA)]  # the public accessors would load the pixels
-    if not isinstance(pixels, pydicom.dataelem.RawDataElement) or pixels.value is not None:
-        return True
-    if pixels.length == _UNDEFINED_LENGTH:
+    if not isinstance(pixels, pydicom.dataelem.RawDataElement) or pixels.length == _UNDEFINED_LENGTH:
         return True  # pydicom has already found the closing delimiter
     deflated = dataset.file_meta.get("TransferSyntaxUID") == pydicom.uid.DeflatedExplicitVRLittleEndian
     return deflated or pixels.value_tell + pixels.length <= path.stat().st_size
@@ -172,5 +173,5 @@ def _split_phases(slices: list[Slice]) -> dict[str, list[Slice]]:
         by_acquisition[one.acquisition].append(one)
     heights = [[one.height_mm for one in group] for group in by_acquisition.values()]
     ranges = sorted((min(group), max(group)) for group in heights)
-    overlap = any(later[0] < earlier[1] - 1e-3 for earlier, later in zip(ranges, ranges[1:], strict=False))
+    overlap = any(later[0] < earlier[1] - 1e-3 for earlier, later in pairwise(ranges))
     return dict(by_acquisition) if overlap else {"": slices}

@@ -20,7 +20,9 @@ def series_grid(series: Series, name: str) -> Grid:
         raise Refusal(f"{name} has modality {first.modality}, so it is not in Hounsfield units; a CT is needed.")
     broken = [*series.damaged, *(one.path for one in slices if not one.complete)]
     if broken:
-        raise Refusal(f"{name}: {broken[0].name} is truncated or corrupt; copy it again, or remove it if it is no slice.")
+        raise Refusal(
+            f"{name}: {broken[0].name} is truncated or corrupt; copy it again, or remove it if it is no slice."
+        )
     check_voxel_count(first.size_ij[0] * first.size_ij[1] * len(slices), name)
     layouts = np.array([(*one.size_ij, *one.spacing_ij_mm, *one.orientation) for one in slices])
     odd = np.flatnonzero(np.abs(layouts - np.median(layouts, axis=0)).max(axis=1) > 2e-3)

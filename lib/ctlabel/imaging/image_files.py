@@ -90,7 +90,9 @@ def check_self_contained(path: Path, name: str) -> None:
 def _information(path: Path) -> sitk.ImageFileReader:
     extension = split_extension(path)[1]
     reader = sitk.ImageFileReader()
-    reader.SetImageIO({".nii": "NiftiImageIO", ".mha": "MetaImageIO", ".mhd": "MetaImageIO"}.get(extension, "NrrdImageIO"))
+    reader.SetImageIO(
+        {".nii": "NiftiImageIO", ".mha": "MetaImageIO", ".mhd": "MetaImageIO"}.get(extension, "NrrdImageIO")
+    )
     reader.SetFileName(str(path))
     reader.ReadImageInformation()
     return reader
@@ -122,4 +124,6 @@ def _naming_damage(name: str) -> Iterator[None]:
     except PermissionError as error:
         raise Refusal(f"{name} cannot be read: permission denied.") from error
     except _DAMAGE as error:
-        raise Refusal(f"{name} is truncated or corrupt, or its data file is missing; copy or export it again.") from error
+        raise Refusal(
+            f"{name} is truncated or corrupt, or its data file is missing; copy or export it again."
+        ) from error

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from ctlabel.errors import NotFound, Refusal
@@ -21,7 +22,7 @@ def read_volume(path: Path, *, series: str | None = None, name: str | None = Non
         return read_series(choose_series(path, series), name)
     header = read_header(path, name)
     check_shape(header.size, header.components, name)
-    return volume_from_array(read_voxels(path, header, name)[..., 0], header.grid, name)
+    return replace(volume_from_array(read_voxels(path, header, name)[..., 0], header.grid, name), path=path)
 
 
 def choose_series(path: Path, which: str | None = None) -> Series:

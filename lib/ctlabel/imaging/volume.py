@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
+from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
@@ -24,6 +25,7 @@ class Volume:
     hu: np.ndarray
     stored_grid: Grid
     name: str = "the scan"
+    path: Path | None = None
 
     @property
     def grid(self) -> Grid:

@@ -56,5 +56,7 @@ def label_image(upright_labels: np.ndarray, grid: Grid, names: Sequence[str], ex
     return image
 
 
-def write_labels(upright_labels: np.ndarray, grid: Grid, names: Sequence[str], path: Path, *, durable: bool = True) -> None:
+def write_labels(
+    upright_labels: np.ndarray, grid: Grid, names: Sequence[str], path: Path, *, durable: bool = True
+) -> None:
     write_image(label_image(upright_labels, grid, names, output_extension(path)), path, durable=durable)

@@ -1,0 +1,166 @@
+"""Reading a label file as named segments on its scan's upright grid."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from ctlabel.errors import Refusal, TooLarge
+from ctlabel.imaging.grid import Grid
+from ctlabel.imaging.image_files import read_header, read_voxels
+from ctlabel.imaging.mask import EMPTY, Mask
+from ctlabel.imaging.resampling import resample_labels
+from ctlabel.imaging.writing import NAMES_FIELD
+from ctlabel.structures import in_drawing_order, name_key, standard_name
+
+MAX_SEGMENTS = 255
+MAX_NAME_LENGTH = 100
+_NOT_STRUCTURES = {"background", "foregroundscribbles", "backgroundscribbles"}
+
+# A viewer's `label_info`, or names by voxel value.
+Names = Sequence[Mapping[str, Any]] | Mapping[int, str]
+# Masks by standard name, empty ones included, in the order in which they were drawn over each other.
+Segments = dict[str, Mask]
+
+
+class Unnamed(Refusal):
+    """Nothing says which structure each value is."""
+
+
+def read_segments(path: Path, scan: Grid, names: Names | None, name: str) -> Segments:
+    """A `.seg.nrrd` carries its own names, which come before `names`. `scan` is the scan's stored grid."""
+    if path.suffix.lower() == ".bin":
+        voxels = np.fromfile(path, np.uint8)
+        if voxels.size != np.prod(scan.shape):
+            raise Refusal(f"{name} has {voxels.size:,} bytes, but the scan has {np.prod(scan.shape):,} voxels.")
+        return segments_of(voxels.reshape(*scan.shape, 1), scan, scan, names, {}, name)
+    header = read_header(path, name)
+    return segments_of(read_voxels(path, header, name), header.grid, scan, names, header.fields, name)
+
+
+def segments_of(
+    voxels: np.ndarray, grid: Grid, scan: Grid, names: Names | None, fields: Mapping[str, str], name: str
+) -> Segments:
+    layers = [_on_scan(_whole_numbers(voxels[..., n], name), grid, scan, name) for n in range(voxels.shape[-1])]
+    boxes = {
+        (n, value): box
+        for n, layer in enumerate(layers)
+        for value, box in enumerate(ndimage.find_objects(layer), 1)
+        if box
+    }
+    table = _slicer_table(fields, name)
+    if not table:
+        if len(layers) > 1:
+            raise Refusal(f"{name} has {len(layers)} layers but no segment names; save it as a .seg.nrrd.")
+        by_value = _names_by_value(names or _embedded_names(fields), {value for _, value in boxes}, name)
+        table = {(0, value): segment for value, segment in by_value.items()}
+    if len(table) > MAX_SEGMENTS:
+        raise TooLarge(f"{name} has {len(table)} segments; the limit is {MAX_SEGMENTS}.")
+    if unnamed := sorted(value for _, value in boxes.keys() - table.keys()):
+        raise Refusal(f"{name} has voxels of value {unnamed[0]}, for which no segment name was given.")
+    masks: dict[str, Mask] = {}
+    spellings: dict[str, str] = {}
+    for (layer, value), given in table.items():
+        segment = spellings.setdefault(name_key(_checked_name(given, name)), _checked_name(given, name))
+        if name_key(segment) not in _NOT_STRUCTURES:
+            box = boxes.get((layer, value))
+            masks[segment] = masks.get(segment, EMPTY) | (Mask.of(layers[layer][box] == value, box) if box else EMPTY)
+    # Layers hide nothing of each other; only the flattening of what was served can have.
+    return {segment: masks[segment] for segment in in_drawing_order(masks)} if len(layers) > 1 else masks
+
+
+def _whole_numbers(layer: np.ndarray, name: str) -> np.ndarray:
+    if layer.dtype == np.uint8:
+        return layer
+    if layer.dtype.kind not in "iuf" or not (layer.min() >= 0 and layer.max() < 65536):
+        raise Refusal(f"{name} is not a label map: its values are not whole numbers from 0 up.")
+    values = np.rint(layer) if layer.dtype.kind == "f" else layer
+    if layer.dtype.kind == "f" and np.abs(values - layer).max() > 0.01:
+        raise Refusal(f"{name} is not a label map: it has fractional values.")
+    return values.astype(np.uint8 if values.max() < 256 else np.uint16)
+
+
+def _on_scan(layer: np.ndarray, grid: Grid, scan: Grid, name: str) -> np.ndarray:
+    if layer.size == 1 and not layer.any():  # how Slicer saves a segmentation whose segments are all empty
+        return layer
+    if not _is_same_scans(grid.upright, scan.upright):
+        raise Refusal(f"{name} is on another scan's grid: {_describe(grid)}, where the scan is {_describe(scan)}.")
+    placed = resample_labels(grid.to_upright(layer), grid.upright, scan.upright)
+    if np.allclose(grid.upright.spacing_mm, scan.upright.spacing_mm, rtol=1e-3) and np.count_nonzero(
+        placed
+    ) != np.count_nonzero(layer):
+        raise Refusal(f"{name} has labelled voxels outside the scan; it belongs to another scan's grid.")
+    return placed
+
+
+def _is_same_scans(label: Grid, scan: Grid) -> bool:
+    """A crop or padding of the scan's voxels, a subdivision of them, or the scan's own extent at another spacing."""
+    if not np.allclose(label.axes, scan.axes, atol=2e-3):
+        return False
+    size = np.array(scan.size_ijk)
+    low, high = scan.to_index(label.to_lps([(-0.5,) * 3, np.array(label.size_ijk) - 0.5])) + 0.5
+    parts = np.divide(scan.spacing_mm, label.spacing_mm)
+    on_lattice = np.allclose(parts, np.round(parts), rtol=1e-3) and np.allclose(
+        low * parts, np.round(low * parts), atol=0.1
+    )
+    inside = (low > -0.1).all() and (high < size + 0.1).all()
+    around = (low < 0.1).all() and (high > size - 0.1).all()
+    slack = np.maximum(1 / parts, 1)
+    same_extent = (
+        not np.allclose(parts, 1, rtol=1e-3) and (np.abs(low) <= slack).all() and (np.abs(high - size) <= slack).all()
+    )
+    return bool((on_lattice and (inside or around)) or same_extent)
+
+
+def _describe(grid: Grid) -> str:
+    size, spacing = "x".join(map(str, grid.size_ijk)), "x".join(f"{mm:.3g}" for mm in grid.spacing_mm)
+    return f"{size} voxels of {spacing} mm from ({', '.join(f'{mm:.1f}' for mm in grid.origin_lps_mm)})"
+
+
+def _slicer_table(fields: Mapping[str, str], name: str) -> dict[tuple[int, int], str]:
+    numbers = sorted(int(match[1]) for key in fields if (match := re.fullmatch(r"Segment(\d{1,6})_Name", key)))
+    try:
+        # Before Slicer 4.11 every segment had its own layer, and these two fields were not written.
+        return {
+            (int(fields.get(f"Segment{n}_Layer", n)), int(fields.get(f"Segment{n}_LabelValue", 1))): fields[
+                f"Segment{n}_Name"
+            ]
+            for n in numbers
+        }
+    except ValueError as error:
+        raise Refusal(f"{name} has a corrupt segment table.") from error
+
+
+def _embedded_names(fields: Mapping[str, str]) -> Mapping[int, str]:
+    try:
+        return dict(enumerate(json.loads(fields.get(NAMES_FIELD, "[]")), 1))
+    except (ValueError, TypeError):
+        return {}
+
+
+def _names_by_value(names: Names, values: set[int], name: str) -> Mapping[int, Any]:
+    if not names:
+        raise Unnamed(f"{name} comes with no segment names (label_info), so its values cannot be told apart.")
+    if isinstance(names, Mapping):
+        return names
+    entries = [entry for entry in names if name_key(str(entry.get("name"))) != "background"]
+    stated = [entry.get("idx") for entry in entries]
+    by_position = {position: entry.get("name") for position, entry in enumerate(entries, 1)}
+    numbers = [number for number in stated if isinstance(number, int)]
+    if len(set(numbers)) < len(entries):
+        return by_position
+    # Slicer writes positions in the list, while its `idx` skips a number after "background". Other clients mean `idx`.
+    could_be_slicer = numbers == sorted(numbers) and values <= by_position.keys()
+    return by_position if could_be_slicer else dict(zip(numbers, by_position.values(), strict=True))
+
+
+def _checked_name(given: Any, name: str) -> str:
+    if not isinstance(given, str) or not name_key(given) or not given.isprintable():
+        raise Refusal(f"{name} has a segment with no usable name; give every segment a printable name.")
+    if len(given) > MAX_NAME_LENGTH:
+        raise TooLarge(f"{name} has a segment name of over {MAX_NAME_LENGTH} characters: {given[:30]}...")
+    return standard_name(given)

@@ -1,0 +1,37 @@
+"""Measurements of a mask in mm, mL and HU."""
+
+from typing import Any
+
+import numpy as np
+from scipy.spatial import ConvexHull
+
+from ctlabel.imaging.mask import Mask
+from ctlabel.imaging.volume import Volume
+
+
+def measure(mask: Mask, volume: Volume) -> dict[str, Any]:
+    """Volume, mean value and centre. `centre_ijk` is on the input's own grid, as viewers count voxels."""
+    profiles = [mask.voxels.sum(axis=axes) for axes in ((0, 1), (0, 2), (1, 2))]
+    centre = [np.average(np.arange(s.start, s.stop), weights=p) for s, p in zip(mask.box[::-1], profiles, strict=True)]
+    centre_lps = volume.grid.to_lps(centre)
+    return {
+        "volume_ml": round(mask.count * volume.grid.voxel_ml, 3),
+        "mean_hu": round(float(volume.hu[mask.box].mean(where=mask.voxels)), 1),
+        "centre_lps_mm": centre_lps.round(1).tolist(),
+        "centre_ijk": volume.stored_grid.to_index(centre_lps).round().astype(int).tolist(),
+    }
+
+
+def axial_diameters_mm(voxels: np.ndarray, spacing_mm: np.ndarray) -> tuple[float, float]:
+    """The longest diameter in any axial slice, and the width across it in that slice."""
+    best = (0.0, 0.0)
+    for plane in voxels[voxels.any(axis=(1, 2))]:
+        # A diameter ends halfway between the last voxel inside and the first outside.
+        sides = np.array([(0.5, 0), (-0.5, 0), (0, 0.5), (0, -0.5)])
+        points = (np.argwhere(plane)[:, None] + sides).reshape(-1, 2) * spacing_mm[1:]
+        hull = points[ConvexHull(points).vertices]
+        chords = (hull[:, None] - hull).reshape(-1, 2)
+        longest = chords[np.linalg.norm(chords, axis=1).argmax()]
+        length = float(np.linalg.norm(longest))
+        best = max(best, (length, float(np.ptp(hull @ [-longest[1], longest[0]])) / length))
+    return best

@@ -1,0 +1,1 @@
+"""Studies, patients and label revisions, kept in one state folder."""

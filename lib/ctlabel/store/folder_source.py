@@ -1,0 +1,185 @@
+"""Studies in a folder tree: image files, and DICOM series wherever their slices lie. Nothing in it is ever written."""
+
+import json
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from ctlabel.errors import NotFound
+from ctlabel.imaging.dicom_headers import Series, find_series
+from ctlabel.imaging.dicom_series import read_series, series_grid
+from ctlabel.imaging.formats import IMAGE_EXTENSIONS, split_extension
+from ctlabel.imaging.grid import Grid
+from ctlabel.imaging.image_files import read_header
+from ctlabel.imaging.reading import read_volume
+from ctlabel.imaging.volume import Volume
+from ctlabel.store.index import Index
+from ctlabel.store.sources import Found, Study
+
+LABEL_FOLDERS = {"labels", "labelsTr", "labelsTs", "segmentations", "__MACOSX"}
+SETTLED_SECONDS = 120  # a folder this long unchanged is not being copied into
+
+
+class FolderSource:
+    """Keys are `<prefix>file:<relative path>` and `<prefix>dicom:<series>`."""
+
+    def __init__(self, root: Path, index: Index, prefix: str = "") -> None:
+        self.root, self._index, self._prefix = root, index, prefix
+        self._settled: dict[str, tuple[int, str]] = {}
+
+    def owns(self, key: str) -> bool:
+        return key.startswith((f"{self._prefix}file:", f"{self._prefix}dicom:"))
+
+    def file_key(self, path: Path) -> str:
+        return f"{self._prefix}file:{path.relative_to(self.root).as_posix()}"
+
+    def list_studies(self) -> list[Found]:
+        known = {row["path"]: row for row in self._index.rows("SELECT * FROM dicom_folders")}
+        found, parts = [], defaultdict(list)
+        for folder, names in self._walk():
+            images = [folder / name for name in names if split_extension(name)[1] in IMAGE_EXTENSIONS]
+            found += [self._image(path) for path in images if path.is_file()]
+            others = [name for name in names if not split_extension(name)[1]]
+            if others:
+                relative = folder.relative_to(self.root).as_posix()
+                stamp, cached = self._folder_stamp(folder, others), known.get(self._prefix + relative)
+                listed = (
+                    json.loads(cached["series"]) if cached and cached["stamp"] == stamp else self._survey(folder, stamp)
+                )
+                for key, count, patient, date in listed:
+                    parts[key].append((relative, stamp, count, patient, date))
+        for key, members in parts.items():
+            folders, stamps, counts, patients, dates = zip(*sorted(members), strict=True)
+            if sum(counts) > 1:
+                location = json.dumps({"series": key, "folders": folders})
+                found.append(
+                    Found(f"{self._prefix}dicom:{key}", (key,), location, "|".join(stamps), patients[0], dates[0])
+                )
+        return found
+
+    def stamp(self, study: Study) -> str:
+        if self.path(study):
+            return file_stamp(self.root / study.location)
+        return "|".join(stamp_of(self._other_files(folder)) for folder in self._folders(study))
+
+    def grid(self, study: Study) -> Grid:
+        path = self.path(study)
+        return read_header(path, path.name).grid if path else series_grid(self.series(study), study.id)
+
+    def read(self, study: Study) -> Volume:
+        path = self.path(study)
+        if path and not path.exists():
+            raise NotFound(f"{study.location} is no longer in the studies folder.")
+        return read_volume(path) if path else read_series(self.series(study), study.id)
+
+    def path(self, study: Study) -> Path | None:
+        """The image file; None for a DICOM series."""
+        return self.root / study.location if study.key.startswith(f"{self._prefix}file:") else None
+
+    def series(self, study: Study) -> Series:
+        found, _ = find_series(path for folder in self._folders(study) for path in self._other_files(folder))
+        for series in found:
+            if series.key == json.loads(study.location)["series"]:
+                return series
+        raise NotFound(f"The slices of {study.id} are no longer in the studies folder, or hold several phases.")
+
+    def _image(self, path: Path) -> Found:
+        relative = path.relative_to(self.root)
+        name = split_extension(path)[0]
+        names = (name, "__".join([*relative.parts[:-1], name]), "__".join(relative.parts))
+        return Found(self.file_key(path), names, relative.as_posix(), file_stamp(path))
+
+    def _survey(self, folder: Path, stamp: str) -> list[tuple[str, int, str, str]]:
+        series, _ = find_series(self._other_files(folder), min_slices=1)
+        listed = [
+            (s.key, len(s.slices), s.slices[0].patient, s.slices[0].date)
+            for s in series
+            if s.slices[0].modality == "CT"
+        ]
+        path = self._prefix + folder.relative_to(self.root).as_posix()
+        self._index.change("INSERT OR REPLACE INTO dicom_folders VALUES (?, ?, ?)", path, stamp, json.dumps(listed))
+        return listed
+
+    def _folder_stamp(self, folder: Path, names: list[str]) -> str:
+        """Asking every slice of every series for its size on every look would be too slow for a large archive."""
+        changed = folder.stat().st_mtime_ns
+        if self._settled.get(str(folder), (None,))[0] == changed:
+            return self._settled[str(folder)][1]
+        stamp = stamp_of(folder / name for name in names)
+        if time.time() - changed / 1e9 > SETTLED_SECONDS:
+            self._settled[str(folder)] = (changed, stamp)
+        return stamp
+
+    def _walk(self) -> Iterator[tuple[Path, list[str]]]:
+        visited = set()
+        for parent, folders, names in os.walk(self.root, followlinks=True):
+            real = os.path.realpath(parent)
+            # Index-holding folders are state folders; a folder seen before is a loop of links.
+            if real in visited or ("index.sqlite" in names and parent != str(self.root)):
+                folders.clear()
+                continue
+            visited.add(real)
+            folders[:] = sorted(name for name in folders if _is_listed(name) and name not in LABEL_FOLDERS)
+            yield Path(parent), sorted(filter(_is_listed, names))
+
+    def _folders(self, study: Study) -> list[Path]:
+        return [self.root / folder for folder in json.loads(study.location)["folders"]]
+
+    @staticmethod
+    def _other_files(folder: Path) -> list[Path]:
+        return [
+            path
+            for path in folder.glob("*")
+            if _is_listed(path.name) and not split_extension(path)[1] and path.is_file()
+        ]
+
+
+class LinkedFiles:
+    """Image files elsewhere that an importer named. They are read in place, as public sets are large."""
+
+    def __init__(self, index: Index) -> None:
+        self._index = index
+
+    @staticmethod
+    def found(path: Path, name: str) -> Found:
+        return Found(f"link:{path}", (name,), str(path), file_stamp(path))
+
+    def owns(self, key: str) -> bool:
+        return key.startswith("link:")
+
+    def list_studies(self) -> list[Found]:
+        rows = self._index.rows("SELECT id, location FROM studies WHERE key LIKE 'link:%'")
+        return [self.found(Path(location), name) for name, location in rows if Path(location).is_file()]
+
+    def stamp(self, study: Study) -> str:
+        return file_stamp(Path(study.location))
+
+    def grid(self, study: Study) -> Grid:
+        return read_header(Path(study.location), study.id).grid
+
+    def read(self, study: Study) -> Volume:
+        return read_volume(Path(study.location))
+
+
+def file_stamp(path: Path) -> str:
+    if split_extension(path)[1] in (".mhd", ".nhdr"):
+        return stamp_of([path, *(path.with_suffix(suffix) for suffix in (".raw", ".zraw", ".RAW", ".raw.gz"))])
+    return stamp_of([path])
+
+
+def stamp_of(paths: Iterable[Path]) -> str:
+    count = size = times = 0
+    for path in paths:
+        try:
+            status = path.stat()
+        except OSError:
+            continue
+        count, size, times = count + 1, size + status.st_size, times + status.st_mtime_ns
+    return f"{count}-{size}-{times}"
+
+
+def _is_listed(name: str) -> bool:
+    """Hidden names are skipped, and so are names that are not valid text, which the index cannot hold."""
+    return not name.startswith(".") and name.encode(errors="ignore").decode() == name

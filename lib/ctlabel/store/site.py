@@ -1,0 +1,90 @@
+"""One site's studies and everything recorded about them."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from ctlabel.errors import NotFound, Refusal
+from ctlabel.imaging.label_files import Segments
+from ctlabel.imaging.mask import Mask
+from ctlabel.imaging.volume import Volume
+from ctlabel.store.folder_source import FolderSource
+from ctlabel.store.index import Index
+from ctlabel.store.labels import Entry, Labels
+from ctlabel.store.leases import Leases
+from ctlabel.store.patients import TABLE_NAME, Patient, patients_of
+from ctlabel.store.rules import Base, interpret
+from ctlabel.store.studies import Studies
+from ctlabel.structures import is_lesion
+
+STATE_VARIABLE = "CTLABEL_STATE"
+
+
+class Site:
+    def __init__(self, studies: str | Path) -> None:
+        folder = Path(studies).expanduser().resolve()
+        if not folder.is_dir():
+            raise NotFound(f"The studies folder {studies} does not exist.")
+        self.location = str(folder)
+        self.folder = folder
+        self.state = Path(os.environ.get(STATE_VARIABLE) or folder / ".ctlabel").resolve()
+        self.index = Index(self.state)
+        self.studies = Studies(self.index, self.state, FolderSource(folder, self.index))
+        self.labels = Labels(self.index, self.state)
+        self.leases = Leases(self.index, self.state)
+
+    def patients(self) -> dict[str, Patient]:
+        return patients_of(self.studies.all(), self.folder / TABLE_NAME)
+
+    def saved(self, study: str) -> dict[str, Base]:
+        """Every structure as last submitted. Read the study's volume first: that checks that the image is the same."""
+        return {
+            name: Base(self.labels.mask(r), "saved", f"revision {r.id}", r.id, complete=r.kind != "partial")
+            for name, r in self.labels.current(study).items()
+        }
+
+    def submit(self, study: str, volume: Volume, segments: Segments, *, client: str, author: str) -> list[Entry]:
+        """A viewer's submit, read against what that viewer was served. It is on disk when this returns."""
+        self.leases.check_same_image(client, study, volume)
+        segments = self.labels.as_first_spelt(segments)
+        bases = self.leases.bases(client, study, volume)
+        readings = interpret(segments, bases, self.leases.model_results(study, volume))
+        if not any(segments.values()) and not any(r.kind or r.reason == "unchanged" for r in readings.values()):
+            raise Refusal(f"Every segment is empty, so nothing was saved for {study}. Run a model or paint first.")
+        entries = self.labels.record(study, volume, readings, author)
+        shown = {
+            e.structure: Base(
+                e.reading.mask, "submit", f"revision {e.revision.id}", e.revision.id, e.revision.kind != "partial"
+            )
+            for e in entries
+            if e.revision
+        }
+        self.leases.add_bases(client, study, volume, shown)
+        self.leases.release(client, study)
+        return entries
+
+    def import_segments(
+        self,
+        study: str,
+        segments: Mapping[str, Mask],
+        *,
+        author: str,
+        source: str,
+        partial: bool = False,
+        empty_is_absent: bool = False,
+        outlined: bool = True,
+        supersede: bool = True,
+    ) -> list[Entry]:
+        """Labels from a file. What is saved already serves as the base, so importing an export changes nothing."""
+        volume = self.studies.volume(study)
+        segments = self.labels.as_first_spelt(segments)
+        saved = {name: base for name, base in self.saved(study).items() if name in segments}
+        bases = {name: [replace(base, origin="submit", revision=None, complete=True)] for name, base in saved.items()}
+        readings = interpret(segments, bases)
+        for name, reading in readings.items():
+            kind = "partial" if partial and reading.kind else reading.kind
+            if empty_is_absent and is_lesion(name) and not segments[name] and reading.reason != "unchanged":
+                kind = "absent"
+            readings[name] = replace(reading, kind=kind, base=f"import of {source}", outlined=outlined)
+        return self.labels.record(study, volume, readings, author, supersede=supersede)

@@ -1,0 +1,214 @@
+"""The list of studies, kept in step with their sources, and reading their scans."""
+
+import json
+import re
+import sqlite3
+import threading
+import uuid
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from itertools import chain, count
+from pathlib import Path
+from typing import Any
+
+from cachetools import LRUCache
+
+from ctlabel.errors import NotFound, Refusal, Unavailable
+from ctlabel.imaging.grid import Grid
+from ctlabel.imaging.volume import Volume
+from ctlabel.imaging.writing import write_image
+from ctlabel.store.folder_source import FolderSource, LinkedFiles, file_stamp
+from ctlabel.store.index import Index
+from ctlabel.store.sources import Found, Source, Study
+
+CACHE_BYTES = 400_000_000
+MAX_ID_LENGTH = 150
+
+
+class Studies:
+    def __init__(self, index: Index, state: Path, source: Source) -> None:
+        self.source, self._index = source, index
+        self._uploads = FolderSource(state / "uploads", index, prefix="upload-")
+        self._sources: Sequence[Source] = (self._uploads, LinkedFiles(index), source)
+        self._volumes: LRUCache[tuple[str, str], Volume] = LRUCache(
+            CACHE_BYTES, lambda v: min(v.hu.nbytes, CACHE_BYTES)
+        )
+        self._cache_lock, self._upload_lock = threading.Lock(), threading.Lock()
+
+    def refresh(self) -> None:
+        for source in self._sources:
+            found = {one.key: one for one in source.list_studies()}
+            known = {row["key"]: row for row in self._index.rows("SELECT key, location, stamp, present FROM studies")}
+            gone = [key for key, row in known.items() if row["present"] and source.owns(key) and key not in found]
+            changed = [
+                one
+                for key, one in found.items()
+                if key not in known or tuple(known[key]) != (key, one.location, one.stamp, 1)
+            ]
+            if gone or changed:
+                with self._index.transaction() as connection:
+                    connection.executemany("UPDATE studies SET present = 0 WHERE key = ?", [(key,) for key in gone])
+                    _register(connection, changed)
+
+    def all(self) -> list[Study]:
+        return [Study(**row) for row in self._index.rows("SELECT * FROM studies WHERE present ORDER BY id")]
+
+    def count(self) -> int:
+        return self._index.rows("SELECT COUNT(*) FROM studies WHERE present AND problem IS NULL")[0][0]
+
+    def find(self, study_id: str) -> Study | None:
+        """Missing studies too, as their labels are still kept."""
+        rows = self._index.rows("SELECT * FROM studies WHERE id = ?", study_id)
+        return Study(**rows[0]) if rows else None
+
+    def get(self, study_id: str) -> Study:
+        study = self.find(study_id)
+        if study is None or not study.present:
+            self.refresh()
+            study = self.find(study_id)
+        if study is None or not study.present:
+            raise NotFound(f"There is no study {study_id[:MAX_ID_LENGTH]!r} in the studies folder.")
+        return study
+
+    def volume(self, study_id: str, *, keep: bool = True) -> Volume:
+        """A scan that cannot be read is noted, and not offered to annotators until its files change."""
+        study = self.get(study_id)
+        source = self._source_of(study)
+        stamp = source.stamp(study)
+        with self._cache_lock:
+            volume = self._volumes.get((study.key, stamp))
+        try:
+            volume = volume or source.read(study)
+        except Unavailable:
+            raise
+        except Refusal as refusal:
+            self._index.change("UPDATE studies SET problem = ? WHERE id = ?", str(refusal), study.id)
+            raise
+        if volume.fingerprint != study.fingerprint or study.problem or not study.grid:
+            self._identify(study, volume)
+        if keep:
+            with self._cache_lock:
+                self._volumes[study.key, stamp] = volume
+        return volume
+
+    def plain_file(self, study: Study) -> Path | None:
+        """The study's own file, if it has one."""
+        source = self._source_of(study)
+        return source.path(study) if isinstance(source, FolderSource) else None
+
+    def matching(self, volume: Volume, name: str = "") -> str | None:
+        """The study with these voxels on this grid; of several, the one called `name`."""
+        for study in sorted(self.all(), key=lambda study: (study.id != name, study.fingerprint != volume.fingerprint)):
+            if study.grid and study.fingerprint not in (None, volume.fingerprint):
+                continue
+            try:
+                grid = self._upright_grid(study)
+                if (
+                    grid
+                    and grid.matches(volume.grid)
+                    and self.volume(study.id, keep=False).fingerprint == volume.fingerprint
+                ):
+                    return study.id
+            except Refusal:
+                continue
+        return None
+
+    def add_upload(self, volume: Volume, name: str) -> str:
+        """The known study with these voxels, or a new one. An id that is taken is never reused."""
+        stem = file_safe(name)
+        with self._upload_lock:
+            self.refresh()
+            if known := self.matching(volume, name):
+                return known
+            path = self._uploads.root / f"{stem}.{uuid.uuid4().hex[:8]}.nii.gz"
+            draft = path.with_name(f".{path.name}")
+            write_image(volume.image(), draft)
+            with self._index.transaction() as connection:
+                draft.rename(path)  # under the index's lock, so that no other look at the folder names it first
+                key = self._uploads.file_key(path)
+                _register(connection, [Found(key, (stem,), path.name, file_stamp(path))], reuse_ids=False)
+                study = Study(**connection.execute("SELECT * FROM studies WHERE key = ?", (key,)).fetchone())
+        self._identify(study, volume)
+        return study.id
+
+    def add_file(self, path: Path, name: str) -> str:
+        """The study that an image file is, listed where it lies if it is outside the studies folder."""
+        path = path.parent.resolve() / path.name
+        found = LinkedFiles.found(path, name)
+        with self._index.transaction() as connection:
+            if isinstance(self.source, FolderSource) and path.is_relative_to(self.source.root):
+                row = connection.execute(
+                    "SELECT id FROM studies WHERE key = ?", (self.source.file_key(path),)
+                ).fetchone()
+                if row:
+                    return row[0]
+            _register(connection, [found])
+            return connection.execute("SELECT id FROM studies WHERE key = ?", (found.key,)).fetchone()[0]
+
+    def set_patient(self, study_id: str, patient: str) -> None:
+        self._index.change("UPDATE studies SET patient = ? WHERE id = ?", patient, study_id)
+
+    def update_info(self, study_id: str, info: dict[str, Any]) -> None:
+        self._index.change(
+            "UPDATE studies SET info = json_patch(info, ?) WHERE id = ?", json.dumps(info), self.get(study_id).id
+        )
+
+    def _source_of(self, study: Study) -> Source:
+        for source in self._sources:
+            if source.owns(study.key):
+                return source
+        raise NotFound(f"{study.id} came from another source than the one now given as --studies.")
+
+    def _upright_grid(self, study: Study) -> Grid | None:
+        if study.grid or study.problem:
+            return Grid.from_json(json.loads(study.grid)) if study.grid else None
+        grid = self._source_of(study).grid(study)
+        if grid and not study.fingerprint:  # a stored grid beside a fingerprint says that the fingerprint is up to date
+            self._index.change("UPDATE studies SET grid = ? WHERE id = ?", json.dumps(asdict(grid.upright)), study.id)
+        return grid and grid.upright
+
+    def _identify(self, study: Study, volume: Volume) -> None:
+        """Record the scan's fingerprint. A file that was renamed takes over the labels of its old name."""
+        with self._index.transaction() as connection:
+            values = (volume.fingerprint, json.dumps(asdict(volume.grid)), study.id)
+            connection.execute("UPDATE studies SET fingerprint = ?, grid = ?, problem = NULL WHERE id = ?", values)
+            earlier = connection.execute(
+                "SELECT id FROM studies WHERE fingerprint = ? AND NOT present", values[:1]
+            ).fetchone()
+            if earlier and not connection.execute("SELECT 1 FROM revisions WHERE study = ?", (study.id,)).fetchone():
+                connection.execute("UPDATE revisions SET study = ? WHERE study = ?", (study.id, earlier[0]))
+                connection.execute("UPDATE OR IGNORE splits SET study = ? WHERE study = ?", (study.id, earlier[0]))
+                connection.execute("DELETE FROM studies WHERE id = ?", (earlier[0],))
+
+
+def file_safe(name: str) -> str:
+    """An id or a segment's name as a file name on any system."""
+    return (
+        re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", name).strip(". ")[:MAX_ID_LENGTH].encode()[:200].decode(errors="ignore")
+        or "scan"
+    )
+
+
+def _register(connection: sqlite3.Connection, found: Sequence[Found], *, reuse_ids: bool = True) -> None:
+    """An id, once given, stays. A file that moved to another folder gets its old id back."""
+    rows = connection.execute("SELECT id, key, present FROM studies").fetchall()
+    keys, arriving = {row["key"] for row in rows}, {one.key for one in found}
+    taken = {row["id"] for row in rows if row["present"] or row["key"] in arriving or not reuse_ids}
+    wanted = Counter(name for one in found if one.key not in keys for name in set(one.names))
+    for one in found:
+        if one.key not in keys:
+            choices = chain(
+                (name for name in one.names if wanted[name] == 1), (f"{one.names[-1]}-{n}" for n in count(2))
+            )
+            name = next(choice for choice in choices if choice not in taken)
+            taken.add(name)
+            connection.execute(
+                "INSERT INTO studies (id, key, location, stamp) VALUES (?1, ?2, '', '') ON CONFLICT (id) DO UPDATE SET key = ?2",
+                (name, one.key),
+            )
+        connection.execute(
+            "UPDATE studies SET location = ?, stamp = ?, present = 1, grid = NULL, problem = ?,"
+            " patient = coalesce(nullif(?, ''), patient), date = ? WHERE key = ?",
+            (one.location, one.stamp, one.problem, one.patient, one.date, one.key),
+        )

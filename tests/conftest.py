@@ -1,0 +1,37 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from recipes.public_data import DATA
+from tests.support.scans import small_scan, write
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+os.environ.pop("CTLABEL_STATE", None)
+
+
+def require(present, what):
+    """Skip where something is absent, but never in CI."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not here")
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    require(DATA.is_dir(), "the public CT data")
+    return DATA
+
+
+@pytest.fixture
+def site(tmp_path):
+    """A site with two small scans, `a` and `b`."""
+    from ctlabel.store.site import Site
+
+    for seed, name in enumerate("ab"):
+        write(small_scan(seed), tmp_path / "studies" / f"{name}.nii.gz")
+    opened = Site(tmp_path / "studies")
+    opened.studies.refresh()
+    return opened

@@ -1,0 +1,110 @@
+"""What a method offers the engine and the trainer. Masks and label maps are on the scan's upright grid."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from ctlabel.imaging.volume import Volume
+from ctlabel.pipelines.common.options import Option
+from ctlabel.pipelines.common.training import Budget
+from ctlabel.pipelines.common.weights import Weights
+
+Example = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Case:
+    """A scan with the structures that the pipeline needs. Clicks are [z, y, x]; `previous` is what they change."""
+
+    volume: Volume
+    structures: Mapping[str, np.ndarray] = field(default_factory=dict)
+    clicks: Sequence[np.ndarray] = ()
+    background_clicks: Sequence[np.ndarray] = ()
+    previous: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """In `labels`, value n is the pipeline's nth label."""
+
+    labels: np.ndarray
+    findings: list[dict[str, Any]]
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Truth:
+    """A person's label. Outside a mask that is not `complete`, nothing is known.
+
+    A mask that is not `outlined` holds balls drawn from centres and diameters.
+    """
+
+    mask: np.ndarray
+    complete: bool = True
+    outlined: bool = True
+
+
+@dataclass(frozen=True)
+class Appraisal:
+    """How unsure the model is of a scan, from 0 to 1 whatever its size, and numbers that tell unlike scans apart."""
+
+    uncertainty: float
+    description: list[float]
+
+
+class Pipeline(ABC):
+    name: ClassVar[str]
+    description: ClassVar[str]
+    labels: ClassVar[tuple[str, ...]]
+    kind: ClassVar[Literal["segmentation", "deepgrow"]] = "segmentation"
+    needs: ClassVar[tuple[str, ...]] = ()
+    uses: ClassVar[tuple[str, ...]] = ()  # structures supplied only if they are at hand
+    options: ClassVar[tuple[Option, ...]] = ()
+    learner: ClassVar["Learner"]
+
+    @abstractmethod
+    def predict(self, case: Case, weights: Weights | None, options: Mapping[str, Any]) -> Outcome:
+        """`weights` is None where `is_classical` says that none are used."""
+
+    @abstractmethod
+    def validation(self, source: str) -> str:
+        """What a `classical` or `shipped` result has and has not been shown to do."""
+
+    def is_classical(self, options: Mapping[str, Any]) -> bool:
+        return False
+
+    def every_finding(self, case: Case, weights: Weights) -> list[dict[str, Any]] | None:
+        """A detector's findings down to a very low confidence, for a FROC curve; None for other models."""
+        return None
+
+
+class Learner(ABC):
+    """The trainable part of one or more pipelines. It is named after the pipeline by which it is scored."""
+
+    name: ClassVar[str]
+    shipped: ClassVar[Path]
+    options: ClassVar[tuple[Option, ...]] = ()
+    also_reads: ClassVar[tuple[str, ...]] = ()  # structures that qualify a label without being one
+    default_seconds: ClassVar[int] = 180
+    accepted_margin: ClassVar[float] = 0.01  # how far the score on accepted labels may fall in a promoted version
+
+    @abstractmethod
+    def prepare(self, case: Case, truth: Mapping[str, Truth], settings: Mapping[str, Any]) -> list[Example]:
+        """Turn a labelled study into arrays. They are kept on disk and reach `fit` memory-mapped."""
+
+    @abstractmethod
+    def fit(
+        self, examples: Sequence[Example], start: Weights | None, settings: Mapping[str, Any], budget: Budget
+    ) -> Weights:
+        """Continue from `start`, as far as `settings` leave its networks the same."""
+
+    @abstractmethod
+    def score(self, case: Case, truth: Mapping[str, Truth], weights: Weights) -> float:
+        """From 0 to 1; 1 if the weights reproduce the label."""
+
+    @abstractmethod
+    def appraise(self, case: Case, weights: Weights) -> Appraisal: ...

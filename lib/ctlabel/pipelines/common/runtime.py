@@ -1,0 +1,52 @@
+"""Where networks run and in what precision: CUDA when present, and bfloat16 where the hardware has it."""
+
+from functools import cache, partial
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+Network = TypeVar("Network", bound=torch.nn.Module)
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+
+@cache
+def device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@cache
+def has_bfloat16() -> bool:
+    if device().type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu._is_avx512_bf16_supported())  # elsewhere it is emulated, and slower than float32
+
+
+def on_device(network: Network) -> Network:
+    for parameter in network.to(device()).parameters():
+        if parameter.ndim in _CHANNELS_LAST:
+            parameter.data = parameter.data.contiguous(memory_format=_CHANNELS_LAST[parameter.ndim])
+    for module in network.modules():
+        if isinstance(module, torch.nn.Conv3d):
+            module.forward = partial(_convolve, module)  # type: ignore[method-assign]
+    return network
+
+
+def _convolve(convolution: torch.nn.Conv3d, input: torch.Tensor) -> torch.Tensor:
+    # On CPUs, oneDNN's bfloat16 weight gradient reads stray memory when the input is two voxels deep.
+    if input.shape[2] == 2 and torch.is_grad_enabled():
+        with torch.autocast(input.device.type, enabled=False):
+            return torch.nn.Conv3d.forward(convolution, input.float())
+    return torch.nn.Conv3d.forward(convolution, input)
+
+
+def forward(network: torch.nn.Module, batch: torch.Tensor) -> torch.Tensor:
+    """Float32 output, on the network's device."""
+    batch = batch.to(device()).contiguous(memory_format=_CHANNELS_LAST[batch.ndim])
+    with torch.autocast(device().type, torch.bfloat16, enabled=has_bfloat16()):
+        return network(batch).float()
+
+
+def infer(network: torch.nn.Module, batch: np.ndarray | torch.Tensor) -> torch.Tensor:
+    with torch.inference_mode():
+        return forward(network, torch.as_tensor(batch)).cpu()

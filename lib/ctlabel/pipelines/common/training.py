@@ -1,0 +1,96 @@
+"""The one training loop for every network: within a budget, with progress, and resumable after a kill."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ctlabel.errors import Refusal
+from ctlabel.pipelines.common.runtime import on_device
+from ctlabel.pipelines.common.weights import Weights
+
+CHECKPOINT_SECONDS = 20
+WARM_UP_SHARE = 0.04
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Training ends at whichever of `seconds` and `steps` comes first. `report` is given the share that is done."""
+
+    seconds: float = math.inf
+    steps: float = math.inf
+    seed: int = 0
+    checkpoints: Path | None = None
+    report: Callable[[float], None] = lambda done: None
+
+    def part(self, start: float, end: float) -> "Budget":
+        """The stretch between two shares of the budget, for a model with several networks."""
+        share, report = end - start, self.report
+        return replace(
+            self,
+            seconds=self.seconds * share,
+            steps=self.steps * share,
+            report=lambda done: report(start + done * share),
+        )
+
+
+def train_network(
+    name: str,
+    network: torch.nn.Module,
+    batch_loss: Callable[[np.random.Generator], torch.Tensor],
+    budget: Budget,
+    *,
+    learning_rate: float,
+    weight_decay: float = 0.01,
+    betas: tuple[float, float] = (0.9, 0.99),
+) -> int:
+    """Adam with a warm-up and a cosine decay over the budget. Returns the number of steps taken."""
+    on_device(network).train()
+    optimizer = torch.optim.AdamW(network.parameters(), learning_rate, betas, weight_decay=weight_decay, fused=True)
+    checkpoint = budget.checkpoints / f"{name}.safetensors" if budget.checkpoints else None
+    step, spent = _resume(checkpoint, network, optimizer) if checkpoint and checkpoint.exists() else (0, 0.0)
+    saved_at = time.monotonic()
+    while (done := max(step / budget.steps, spent / budget.seconds)) < 1:
+        started = time.monotonic()
+        budget.report(done)
+        for group in optimizer.param_groups:
+            group["lr"] = learning_rate * min(done / WARM_UP_SHARE + 0.05, (1 + math.cos(math.pi * done)) / 2 + 0.01)
+        loss = batch_loss(np.random.default_rng([budget.seed, step]))
+        if not torch.isfinite(loss):
+            raise Refusal(f"Training of {name} diverged at step {step}; the served model is unchanged.")
+        optimizer.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 2.0)
+        optimizer.step()
+        step, spent = step + 1, spent + time.monotonic() - started
+        if checkpoint and time.monotonic() - saved_at > min(CHECKPOINT_SECONDS, budget.seconds / 5):
+            _save(checkpoint, network, optimizer, step, spent)
+            saved_at = time.monotonic()
+    if checkpoint:
+        _save(checkpoint, network, optimizer, step, spent)
+    network.eval()
+    return step
+
+
+def _save(path: Path, network: torch.nn.Module, optimizer: torch.optim.Optimizer, step: int, spent: float) -> None:
+    tensors = {f"network.{name}": tensor for name, tensor in network.state_dict().items()}
+    for index, state in optimizer.state_dict()["state"].items():
+        tensors |= {f"optimizer.{index}.{name}": tensor for name, tensor in state.items()}
+    Weights({name: t.cpu().contiguous() for name, t in tensors.items()}, {"step": step, "spent": spent}).save(path)
+
+
+def _resume(path: Path, network: torch.nn.Module, optimizer: torch.optim.Optimizer) -> tuple[int, float]:
+    saved = Weights.load(path)
+    saved.fill("network", network)
+    for index, parameter in enumerate(network.parameters()):
+        prefix = f"optimizer.{index}."
+        for name, tensor in saved.tensors.items():
+            if name.startswith(prefix):
+                # The fused optimizer needs its moments in the parameter's own memory layout.
+                restored = torch.empty_like(parameter).copy_(tensor) if tensor.ndim else tensor.to(parameter.device)
+                optimizer.state[parameter][name.removeprefix(prefix)] = restored
+    return saved.settings["step"], saved.settings["spent"]

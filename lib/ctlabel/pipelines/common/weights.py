@@ -1,0 +1,71 @@
+"""A model's learnt arrays with the settings needed to use them, as one safetensors file."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+
+from ctlabel.errors import Refusal
+from ctlabel.files import replacing
+from ctlabel.pipelines.common.runtime import on_device
+
+Network = TypeVar("Network", bound=torch.nn.Module)
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """Tensor names start with the part they belong to, such as `unet.`."""
+
+    tensors: dict[str, torch.Tensor]
+    settings: dict[str, Any]
+    _ready: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def of(cls, settings: dict[str, Any], **parts: torch.nn.Module) -> Self:
+        """Rounded to half precision here, so that what is scored is what is stored."""
+        return cls(
+            {
+                f"{part}.{name}": _compact(tensor)
+                for part, network in parts.items()
+                for name, tensor in network.state_dict().items()
+            },
+            settings,
+        )
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            with safe_open(path, "pt") as file:
+                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+                return cls(tensors, json.loads(file.metadata()["settings"]))
+        except (OSError, SafetensorError) as error:
+            raise Refusal(f"The weights file {path} is missing or corrupt.") from error
+
+    def save(self, path: Path) -> None:
+        with replacing(path) as draft:
+            save_file(self.tensors, draft, {"settings": json.dumps(self.settings)})
+
+    def fits(self, part: str, network: torch.nn.Module) -> bool:
+        own = {name: tensor.shape for name, tensor in self.tensors.items() if name.startswith(f"{part}.")}
+        return own == {f"{part}.{name}": tensor.shape for name, tensor in network.state_dict().items()}
+
+    def fill(self, part: str, network: Network) -> Network:
+        prefix = f"{part}."
+        network.load_state_dict({k.removeprefix(prefix): v for k, v in self.tensors.items() if k.startswith(prefix)})
+        return network
+
+    def network(self, part: str, build: Callable[[], Network]) -> Network:
+        """The part ready for inference, built once."""
+        if part not in self._ready:
+            self._ready[part] = on_device(self.fill(part, build())).eval()
+        return self._ready[part]
+
+
+def _compact(tensor: torch.Tensor) -> torch.Tensor:
+    tensor = tensor.detach().cpu()
+    return (tensor.half() if tensor.ndim > 1 else tensor.clone()).contiguous()

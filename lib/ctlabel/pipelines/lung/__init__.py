@@ -1,0 +1,1 @@
+"""Right and left lung."""

@@ -1,0 +1,52 @@
+"""The body, and the air inside it. Arrays are [z, y, x] along the patient's axes."""
+
+import cv2
+import numpy as np
+from sklearn.cluster import KMeans
+
+from ctlabel.imaging.morphology import largest_component, opening
+
+TISSUE_HU = -400
+TABLE_SHELL_MM = 3.0  # opening by this radius detaches the table, blankets and leads
+# Aerated lung is denser than the air around the patient, even in emphysema.
+LUNG_MEDIAN_HU = (-960, -450)
+
+
+def body_mask(hu: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
+    """The patient with everything inside, less the table. Lungs that a small field of view cuts open stay in."""
+    tissue = largest_component(opening(hu > TISSUE_HU, TABLE_SHELL_MM, spacing_mm))
+    body = tissue.copy()
+    beyond_view = _beyond_view(hu)
+    rim = cv2.dilate(beyond_view.view(np.uint8), np.ones((5, 5), np.uint8)).view(bool)
+    rim[[0, -1]] = rim[:, [0, -1]] = True
+    for k in np.flatnonzero(tissue.any(axis=(1, 2))):
+        count, parts = cv2.connectedComponents((~(tissue[k] | beyond_view)).view(np.uint8), connectivity=4)
+        inside = np.ones(count, bool)
+        inside[0] = False
+        hull = np.zeros(parts.shape, np.uint8)
+        outlines, _ = cv2.findContours(tissue[k].view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+        cv2.fillConvexPoly(hull, cv2.convexHull(np.concatenate(outlines)), 1)
+        for part in np.unique(parts[rim & (parts > 0)]):
+            pixels = parts == part
+            inside[part] = hull[pixels].mean() > 0.4 and _looks_like_lung(hu[k][pixels])
+        body[k] |= inside[parts]
+    return body
+
+
+def air_threshold(hu: np.ndarray, body: np.ndarray) -> float:
+    """Halfway between the two clusters of the body's values, lung and soft tissue, where their border lies."""
+    values = np.clip(hu[::2, ::2, ::2][body[::2, ::2, ::2]], -1000, 100)
+    counts, edges = np.histogram(values, bins=110, range=(-1000, 100))
+    clusters = KMeans(2, init=np.array([[-850.0], [0.0]]), n_init=1)
+    clusters.fit(edges[:-1, None] + 5, sample_weight=counts + 1e-6)
+    return float(np.clip(clusters.cluster_centers_.mean(), -500, -300))
+
+
+def _beyond_view(hu: np.ndarray) -> np.ndarray:
+    """[y, x]: the padding around a round field of view, which is the same in every slice."""
+    highest = hu.max(axis=0)
+    return (highest - hu.min(axis=0) < 1) & (highest < -990)
+
+
+def _looks_like_lung(values: np.ndarray) -> bool:
+    return bool(LUNG_MEDIAN_HU[0] + 20 < np.median(values) < LUNG_MEDIAN_HU[1])

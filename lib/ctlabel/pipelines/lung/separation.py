@@ -1,0 +1,104 @@
+"""Telling lung from other gas, and the right lung from the left. Label 1 is right, label 2 is left."""
+
+import numpy as np
+from scipy import ndimage
+
+from ctlabel.imaging.grid import bounding_box
+from ctlabel.imaging.morphology import components, connected_to, dilate, erode
+from ctlabel.pipelines.lung.body import LUNG_MEDIAN_HU
+
+RIGHT, LEFT = 1, 2
+NECK_MM = 2.6  # thinner links, such as to bowel gas through a blurred diaphragm, do not join two parts
+MIN_PART_ML = 10
+MIN_SKIN_DEPTH_MM = 4
+JUNCTION_REACH_MM = 60
+MAX_JUNCTION_MM = 45  # a longer cut through air, on average over the slices, runs through one lung
+
+
+def lung_air(hu: np.ndarray, air: np.ndarray, body: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
+    """The parts of `air` that are lung: large, threaded by vessels, and level with the largest such part."""
+    parts, sizes = components(erode(air, NECK_MM, spacing_mm))
+    boxes = ndimage.find_objects(parts)
+    kept: list[int] = []
+    for part in np.argsort(sizes)[:0:-1][:12]:
+        box = boxes[part - 1]
+        if sizes[part] * np.prod(spacing_mm) / 1000 < MIN_PART_ML:
+            break
+        if not _has_lung_texture(hu[box], parts[box] == part, spacing_mm):
+            continue
+        if not kept or _level_with(box, boxes[kept[0] - 1]):
+            kept.append(part)
+    is_lung = np.isin(np.arange(len(sizes)), kept)
+    is_gas = ~is_lung & (sizes * np.prod(spacing_mm) / 1000 > MIN_PART_ML / 5)
+    kinds = (is_lung + 2 * is_gas).astype(np.uint8)[parts]
+    cores, other_gas = kinds == 1, dilate(kinds == 2, NECK_MM + 1, spacing_mm)
+    reach = dilate(cores, 15, spacing_mm) & erode(body, MIN_SKIN_DEPTH_MM, (np.inf, *spacing_mm[1:]))
+    return connected_to(air & (reach | cores) & ~other_gas, cores)
+
+
+def split_sides(hu: np.ndarray, lungs: np.ndarray, midline_x: float, spacing_mm: np.ndarray) -> np.ndarray:
+    """Each part goes to its side of the midline. A part that spans both is cut along the junction line."""
+    sides = np.zeros(lungs.shape, np.uint8)
+    parts, _ = components(lungs)
+    for part, box in enumerate(ndimage.find_objects(parts), 1):
+        mask, middle = parts[box] == part, midline_x - box[2].start
+        by_column = mask.sum(axis=(0, 1))
+        left_share = by_column[np.arange(len(by_column)) > middle].sum() / by_column.sum()
+        cut = _cut(hu[box], mask, middle, spacing_mm) if 0.08 < left_share < 0.92 else None
+        sides[box][mask] = cut[mask] if cut is not None else (LEFT if left_share > 0.5 else RIGHT)
+    return sides
+
+
+def _has_lung_texture(hu: np.ndarray, core: np.ndarray, spacing_mm: np.ndarray) -> bool:
+    """Gas in the gut, a sinus or a mattress is darker than lung, or has no vessels running through it."""
+    values = hu[core]
+    median = np.median(values)
+    if median > LUNG_MEDIAN_HU[1]:
+        return False
+    if median > -930:
+        return True
+    interior = hu[erode(core, 3, spacing_mm)]
+    return bool(median > -985 and interior.size and np.mean(interior > median + 120) > 0.02)
+
+
+def _level_with(box: tuple[slice, ...], main: tuple[slice, ...]) -> bool:
+    shared = min(box[0].stop, main[0].stop) - max(box[0].start, main[0].start)
+    return shared > 0.5 * min(box[0].stop - box[0].start, main[0].stop - main[0].start)
+
+
+def _cut(hu: np.ndarray, mask: np.ndarray, midline_x: float, spacing_mm: np.ndarray) -> np.ndarray | None:
+    """Sides by the brightest front-to-back path in each slice; None if the mask is one lung that crosses the midline."""
+    reach = JUNCTION_REACH_MM / spacing_mm[2]
+    band = slice(max(int(midline_x - reach), 0), int(midline_x + reach))
+    offset = (np.arange(mask.shape[2])[band] - midline_x) / reach
+    darkness = np.clip((-400 - hu[:, :, band]) / 500, 0.05, 1.2) ** 2 * mask[:, :, band]
+    cost = ndimage.gaussian_filter1d(darkness, 0.7, axis=0) + darkness + 0.03 * offset**2
+    path = _cheapest_paths(cost.astype(np.float32)) + band.start
+    crossed = np.take_along_axis(mask, path[:, :, None], axis=2).sum(axis=(1, 2)) * spacing_mm[1]
+    if np.mean(crossed) > MAX_JUNCTION_MM:
+        return None
+    sides = np.where(np.arange(mask.shape[2]) > path[:, :, None], LEFT, RIGHT).astype(np.uint8) * mask
+    # Where little lung is in a slice, the path may pass on the wrong side of it.
+    for side, other in ((RIGHT, LEFT), (LEFT, RIGHT)):
+        parts, sizes = components(sides == side)
+        sides[((sizes > 0) & (sizes < 0.05 * sizes.max()))[parts]] = other
+    return sides if bounding_box(sides == RIGHT) and bounding_box(sides == LEFT) else None
+
+
+def _cheapest_paths(cost: np.ndarray) -> np.ndarray:
+    """[z, y]: the column of the cheapest path down the rows of each slice, moving two columns a row at most."""
+    slices, rows, columns = cost.shape
+    moves = np.array([0, -1, 1, -2, 2])
+    came_from = np.zeros(cost.shape, np.int8)
+    total = cost[:, 0]
+    for row in range(1, rows):
+        padded = np.pad(total, ((0, 0), (2, 2)), constant_values=np.inf)
+        options = np.stack([padded[:, 2 + move : 2 + move + columns] + 0.01 * abs(move) for move in moves])
+        options[3:] += 0.5 * cost[:, row]  # a double step crosses a voxel too
+        came_from[:, row] = moves[options.argmin(axis=0)]
+        total = options.min(axis=0) + cost[:, row]
+    path = np.empty((slices, rows), int)
+    path[:, -1] = total.argmin(axis=1)
+    for row in range(rows - 1, 0, -1):
+        path[:, row - 1] = path[:, row] + came_from[np.arange(slices), row, path[:, row]]
+    return path

@@ -1,0 +1,84 @@
+"""The lung method's classical steps as MONAI dictionary transforms. They are tuned for voxels of 1.5 to 2.5 mm."""
+
+import numpy as np
+from monai.transforms import Compose
+
+from ctlabel.imaging.grid import bounding_box
+from ctlabel.pipelines.common.transform import Stepd
+from ctlabel.pipelines.lung.airways import airway_mask
+from ctlabel.pipelines.lung.body import air_threshold, body_mask
+from ctlabel.pipelines.lung.filling import fill_lungs
+from ctlabel.pipelines.lung.separation import lung_air, split_sides
+
+
+class BodyMaskd(Stepd):
+    """The patient, without the table."""
+
+    def __init__(self, image: str = "image", output: str = "body") -> None:
+        super().__init__((image,), output)
+
+    def compute(self, spacing_mm: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
+        return body_mask(arrays[0], spacing_mm)
+
+
+class ClusterAird(Stepd):
+    """Air inside the body, by a threshold that two-means clustering chooses."""
+
+    def __init__(self, image: str = "image", body: str = "body", output: str = "air") -> None:
+        super().__init__((image, body), output)
+
+    def compute(self, spacing_mm: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
+        hu, body = arrays
+        return body & (hu < air_threshold(hu, body))
+
+
+class Airwaysd(Stepd):
+    """The trachea and the large bronchi."""
+
+    def __init__(self, image: str = "image", air: str = "air", body: str = "body", output: str = "airways") -> None:
+        super().__init__((image, air, body), output)
+
+    def compute(self, spacing_mm: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
+        hu, air, body = arrays
+        return airway_mask(hu, air, body, spacing_mm)
+
+
+class SplitLungsd(Stepd):
+    """Aerated lung without airways or other gas: 1 is right, 2 is left."""
+
+    def __init__(
+        self,
+        image: str = "image",
+        air: str = "air",
+        body: str = "body",
+        airways: str = "airways",
+        output: str = "lungs",
+    ) -> None:
+        super().__init__((image, air, body, airways), output)
+
+    def compute(self, spacing_mm: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
+        hu, air, body, airways = arrays
+        sides = np.zeros(hu.shape, np.uint8)
+        box = bounding_box(air, 8)
+        if box is not None:
+            lungs = lung_air(hu[box], air[box] & ~airways[box], body[box], spacing_mm)
+            columns = body[box[0]].sum(axis=(0, 1))
+            midline = np.average(np.arange(len(columns)), weights=columns) - box[2].start
+            sides[box] = split_sides(hu[box], lungs, midline, spacing_mm)
+        return sides
+
+
+class FillLungsd(Stepd):
+    """Vessels, nodules and wall-attached nodules put back inside each lung."""
+
+    def __init__(self, image: str = "image", lungs: str = "lungs", airways: str = "airways") -> None:
+        super().__init__((image, lungs, airways), lungs)
+
+    def compute(self, spacing_mm: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
+        hu, sides, airways = arrays
+        return fill_lungs(hu, sides, airways, spacing_mm)
+
+
+def threshold_lungs() -> Compose:
+    """All steps in order: from `image` to `body`, `air`, `airways` and `lungs`."""
+    return Compose([BodyMaskd(), ClusterAird(), Airwaysd(), SplitLungsd(), FillLungsd()])

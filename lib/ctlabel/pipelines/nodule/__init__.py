@@ -1,0 +1,1 @@
+"""Lung nodules: found in a whole scan, or outlined from clicks."""

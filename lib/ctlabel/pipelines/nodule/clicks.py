@@ -1,0 +1,59 @@
+"""What a set of clicks does to the nodules that the viewer already shows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ctlabel.imaging.mask import Mask
+from ctlabel.imaging.morphology import connected_to
+from ctlabel.imaging.volume import Volume
+from ctlabel.pipelines.common.weights import Weights
+from ctlabel.pipelines.nodule.outliner import outline
+
+JOIN_MM = 2.5  # a click this near an outline refines it; a click further off is another nodule
+
+
+def apply_clicks(
+    volume: Volume,
+    weights: Weights,
+    previous: Sequence[Mask],
+    clicks: Sequence[np.ndarray],
+    background: Sequence[np.ndarray],
+) -> list[Mask]:
+    """Clicked nodules are outlined anew; any other with a background click in it is removed; the rest stay."""
+    nodules, waiting = [], list(clicks)
+    while waiting:
+        group = [waiting.pop(0)]
+        nodule = _outlined(volume, weights, group, background)
+        while joining := [click for click in waiting if _distance_mm(nodule, click, volume) <= JOIN_MM]:
+            group += joining
+            waiting = [click for click in waiting if not any(click is joined for joined in joining)]
+            nodule = _outlined(volume, weights, group, background)
+        nodules.append(nodule)
+    for old in previous:
+        clicked = any(_distance_mm(old, click, volume) == 0 for click in (*clicks, *background))
+        redrawn = any(old.overlap(new) > old.count / 2 for new in nodules)
+        if not (clicked or redrawn):
+            nodules.append(old)
+    return nodules
+
+
+def _outlined(volume: Volume, weights: Weights, clicks: list[np.ndarray], background: Sequence[np.ndarray]) -> Mask:
+    """The network is told of background clicks; where it still covers one, the part nearer to it is cut away."""
+    spacing = volume.grid.spacing_kji
+    found = outline(volume.hu, spacing, weights, clicks, background).mask
+    covered = [point for point in background if _distance_mm(found, point, volume) == 0]
+    if not covered:
+        return found
+    voxels = found.indices()
+    to_clicks, to_background = (
+        np.linalg.norm((voxels[:, None] - np.array(points)) * spacing, axis=2).min(axis=1)
+        for points in (clicks, covered)
+    )
+    kept, seeds = np.zeros_like(found.voxels), np.zeros_like(found.voxels)
+    kept[found.voxels], seeds[found.voxels] = to_background >= 0.6 * to_clicks, to_clicks == 0
+    return Mask.of(connected_to(kept, seeds), found.box)
+
+
+def _distance_mm(nodule: Mask, point: np.ndarray, volume: Volume) -> float:
+    return float(np.linalg.norm((nodule.indices() - point) * volume.grid.spacing_kji, axis=1).min(initial=np.inf))

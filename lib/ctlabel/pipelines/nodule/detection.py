@@ -1,0 +1,75 @@
+"""Finding nodules in a whole scan: candidates, the screen, an outline for each survivor, and a second opinion on it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from ctlabel.imaging.mask import Mask
+from ctlabel.imaging.measuring import axial_diameters_mm
+from ctlabel.imaging.volume import Volume
+from ctlabel.pipelines.common.weights import Weights
+from ctlabel.pipelines.nodule.candidates import find_candidates
+from ctlabel.pipelines.nodule.dense import dense_candidates
+from ctlabel.pipelines.nodule.examples import equivalent_diameter
+from ctlabel.pipelines.nodule.outliner import outline, step_for
+from ctlabel.pipelines.nodule.region import Region, lung_region
+from ctlabel.pipelines.nodule.screening import screen_logits
+
+MIN_LONG_AXIS_MM = 3.0
+VIEWS = 8
+FIRST_PASS_CHANCE = 0.03
+
+
+@dataclass(frozen=True)
+class Detection:
+    mask: Mask
+    confidence: float
+
+
+def detect(volume: Volume, lungs: np.ndarray, weights: Weights, min_confidence: float) -> list[Detection]:
+    """The most confident first."""
+    region = lung_region(volume, lungs)
+    rows, chances = likely_candidates(region, weights)
+    detections: list[Detection] = []
+    tried: list[Mask] = []
+    for row, chance in zip(rows, chances, strict=True):
+        if chance < min_confidence / 2:
+            break
+        index = volume.grid.to_index(region.grid.to_lps(row[2::-1]))[::-1]
+        click = np.clip(index.round().astype(int), 0, np.array(volume.hu.shape) - 1)
+        if any(earlier.within(tuple(slice(c, c + 1) for c in click)).any() for earlier in tried):
+            continue
+        mask = outline(volume.hu, volume.grid.spacing_kji, weights, [click], first_step_mm=step_for(1.5 * row[3])).mask
+        is_repeat = any(mask.overlap(earlier.mask) for earlier in detections)
+        tried.append(mask)
+        if is_repeat or axial_diameters_mm(mask.voxels, volume.grid.spacing_kji)[0] < MIN_LONG_AXIS_MM:
+            continue
+        confidence = _second_opinion(mask, volume, region, weights, float(chance))
+        if confidence >= min_confidence:
+            detections.append(Detection(mask, confidence))
+    return sorted(detections, key=lambda detection: -detection.confidence)
+
+
+def likely_candidates(region: Region, weights: Weights) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of (z, y, x, diameter) in the region and the chance that each is a nodule, the likeliest first."""
+    if weights.settings["detector"] == "published":
+        rows, chances = dense_candidates(region, weights)
+    else:
+        rows = find_candidates(region.hu, region.lungs)
+        rows = rows[expit(screen_logits(region.hu, rows, weights)) > FIRST_PASS_CHANCE]
+        chances = expit(screen_logits(region.hu, rows, weights, views=VIEWS))
+    order = np.argsort(-chances)
+    return rows[order], chances[order]
+
+
+def _second_opinion(mask: Mask, volume: Volume, region: Region, weights: Weights, chance: float) -> float:
+    """The screen again, on the outline's own centre and size. An outline that ran along a vessel loses by it."""
+    if weights.settings["detector"] == "published":
+        return chance
+    centre = mask.indices().mean(axis=0)
+    row = [
+        *region.grid.to_index(volume.grid.to_lps(centre[::-1]))[::-1],
+        equivalent_diameter(1000 * mask.count * volume.grid.voxel_ml),
+    ]
+    return (chance + float(expit(screen_logits(region.hu, np.array([row]), weights, views=VIEWS)[0]))) / 2

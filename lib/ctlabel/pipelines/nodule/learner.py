@@ -1,0 +1,125 @@
+"""Training and scoring the networks that `lung_nodule` and `lung_nodule_click` share."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ctlabel.errors import Refusal
+from ctlabel.imaging.mask import Mask, separate
+from ctlabel.pipelines.common.options import Option
+from ctlabel.pipelines.common.pipeline import Appraisal, Case, Example, Learner, Truth
+from ctlabel.pipelines.common.training import Budget
+from ctlabel.pipelines.common.weights import Weights
+from ctlabel.pipelines.nodule import outliner, screening
+from ctlabel.pipelines.nodule.dense import fit_dense
+from ctlabel.pipelines.nodule.detection import detect, likely_candidates
+from ctlabel.pipelines.nodule.examples import lung_example, nodule_examples
+from ctlabel.pipelines.nodule.networks import ARCHITECTURES, NoduleUNet, Screen, unet
+from ctlabel.pipelines.nodule.outliner_fitting import fit_outliner
+from ctlabel.pipelines.nodule.region import lung_region
+
+NODULE, UNSURE = "lung_nodule", "lung_nodule_unsure"
+MIN_CONFIDENCE = {"normal": 0.5, "low": 0.85, "high": 0.2}
+FALSE_POSITIVE_COST = 0.25  # of a missed nodule: deleting one takes a click, finding one takes a search
+FRESH_RATE, TUNING_RATE = 3e-3, 3e-4
+
+
+def both_lungs(case: Case) -> np.ndarray:
+    return case.structures["right_lung"] | case.structures["left_lung"]
+
+
+class NoduleLearner(Learner):
+    name = "lung_nodule"
+    shipped = Path(__file__).with_name("weights.safetensors")
+    also_reads = (UNSURE,)
+    default_seconds = 300
+    accepted_margin = 0.05
+    options = (
+        Option("architecture", "plain", "The outlining network", ARCHITECTURES),
+        Option("width", 8, "Channels at the first level; the paper's is 32", limits=(2, 32)),
+        Option(
+            "detector", "candidates", "Screen blobs, or slide the U-Net over the lungs", ("candidates", "published")
+        ),
+    )
+
+    def prepare(self, case: Case, truth: Mapping[str, Truth], settings: Mapping[str, Any]) -> list[Example]:
+        label, lungs = truth[NODULE], both_lungs(case)
+        examples = nodule_examples(case.volume, label.mask, outlined=label.outlined)
+        if lungs.any():
+            unsure = truth[UNSURE].mask if UNSURE in truth else None
+            examples.append(lung_example(case.volume, lungs | label.mask, label.mask, unsure, complete=label.complete))
+        if not examples:
+            raise Refusal("it has neither a nodule nor lungs in view.")
+        return examples
+
+    def fit(
+        self, examples: Sequence[Example], start: Weights | None, settings: Mapping[str, Any], budget: Budget
+    ) -> Weights:
+        nodules, lungs = ([example for example in examples if key in example] for key in ("crop", "hu"))
+        outlined = [nodule for nodule in nodules if nodule["outlined"][0]]
+        searched = any(len(lung["negatives"]) for lung in lungs)
+        if not nodules:
+            raise Refusal("No training patient has a nodule; at least one is needed beside the scans without.")
+        torch.manual_seed(budget.seed)
+        chosen = {option.name: settings[option.name] for option in self.options}
+        parts: dict[str, Any] = {"outliner": unet(chosen["architecture"], outliner.CHANNELS, chosen["width"])}
+        if chosen["detector"] == "published":
+            parts["dense"] = NoduleUNet(width=chosen["width"])
+        else:
+            parts["screen"] = Screen(screening.CHANNELS)
+        rates = {
+            name: TUNING_RATE if start and start.fits(name, network) else FRESH_RATE for name, network in parts.items()
+        }
+        for name, network in parts.items():
+            if start and rates[name] == TUNING_RATE:
+                start.fill(name, network)
+            elif not (outlined if name == "outliner" else searched):
+                needed = "outlined nodules" if name == "outliner" else "scans that were searched whole"
+                raise Refusal(f"These settings start a new {name} network, which needs {needed}; there are none.")
+        split = 0.5 if outlined and searched else float(bool(outlined))
+        if outlined:
+            fit_outliner(parts["outliner"], outlined, lungs, budget.part(0, split), rates["outliner"])
+        if searched and "dense" in parts:
+            fit_dense(parts["dense"], nodules, lungs, budget.part(split, 1))
+        elif searched:
+            screening.fit_screen(parts["screen"], nodules, lungs, budget.part(split, 1), rates["screen"])
+        return Weights.of(chosen, **parts)
+
+    def score(self, case: Case, truth: Mapping[str, Truth], weights: Weights) -> float:
+        """The mean of two scores, where each applies: finding the nodules, and outlining each from a click."""
+        label, volume = truth[NODULE], case.volume
+        nodules, scores = separate(label.mask), []
+        if label.outlined and nodules:
+            scores.append(np.mean([_click_dice(case, nodule, weights) for nodule in nodules]))
+        if both_lungs(case).any():
+            found = [one.mask for one in detect(volume, both_lungs(case), weights, MIN_CONFIDENCE["normal"])]
+            hits = sum(any(mask.overlap(nodule) for mask in found) for nodule in nodules)
+            excused = label.mask | truth[UNSURE].mask if UNSURE in truth else label.mask
+            false = sum(not excused[mask.box][mask.voxels].any() for mask in found) if label.complete else 0
+            scores.append((hits + 1) / (len(nodules) + 1 + FALSE_POSITIVE_COST * false))
+        if not scores:
+            raise Refusal("it has neither an outlined nodule nor lungs in view.")
+        return float(np.mean(scores))
+
+    def appraise(self, case: Case, weights: Weights) -> Appraisal:
+        """Doubt is the hesitation over the five hardest candidates, however many a scan has."""
+        region = lung_region(case.volume, both_lungs(case))
+        _, chances = likely_candidates(region, weights)
+        doubt = np.sort(4 * chances * (1 - chances))[-5:].sum() / 5
+        values = region.hu[::2, ::2, ::2][region.lungs[::2, ::2, ::2]]
+        description = [
+            *np.percentile(values, [5, 50, 90]),
+            np.log(values.size),
+            *np.log(case.volume.grid.spacing_mm[1:]),
+        ]
+        return Appraisal(float(doubt), [float(value) for value in description])
+
+
+def _click_dice(case: Case, nodule: Mask, weights: Weights) -> float:
+    voxels = nodule.indices()
+    click = voxels[np.linalg.norm(voxels - voxels.mean(axis=0), axis=1).argmin()]
+    found = outliner.outline(case.volume.hu, case.volume.grid.spacing_kji, weights, [click])
+    return 2 * found.mask.overlap(nodule) / (found.mask.count + nodule.count)

@@ -1,0 +1,1 @@
+"""Seeded synthetic scans, and disease inserted into real ones."""

@@ -1,0 +1,50 @@
+PYTHON ?= python3.11
+STUDIES ?= sample-data
+PORT ?= 8000
+VENV := .venv
+BIN := $(VENV)/bin
+
+.PHONY: serve ohif samples test test-slicer test-packaging lint
+
+# The monailabel script splits its arguments at spaces; its module does not.
+serve: $(VENV)/.installed samples
+	$(BIN)/python -m monailabel.main start_server --app apps/ct --studies "$(STUDIES)" --host 127.0.0.1 --port $(PORT) $(ARGS)
+
+ohif: $(VENV)/.installed samples
+	$(BIN)/ctlabel ohif --studies "$(STUDIES)" --port $(PORT)
+
+samples: $(VENV)/.installed
+ifeq ($(STUDIES),sample-data)
+	$(BIN)/ctlabel samples sample-data
+endif
+
+test: $(VENV)/.dev-installed
+	$(BIN)/python -m pytest $(ARGS)
+
+test-slicer: $(VENV)/.dev-installed .venv-slicer/.installed
+	$(BIN)/python -m pytest -m slicer
+
+test-packaging: $(VENV)/.dev-installed
+	$(BIN)/python -m pytest -m packaging
+
+lint: $(VENV)/.dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(VENV)/.installed: requirements.txt pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	SAM2_BUILD_CUDA=0 $(BIN)/python -m pip install -r requirements.txt
+	$(BIN)/python -m pip install --no-deps -e .
+	touch $@
+
+$(VENV)/.dev-installed: $(VENV)/.installed requirements-dev.txt
+	$(BIN)/python -m pip install -r requirements-dev.txt
+	touch $@
+
+# Slicer's own segmentation code, which needs other library versions than ctlabel.
+.venv-slicer/.installed:
+	$(PYTHON) -m venv .venv-slicer
+	.venv-slicer/bin/python -m pip install slicer-core==5.13.31053.0
+	touch $@

@@ -1,0 +1,3 @@
+from ctlabel.server.app import CtLabelApp
+
+__all__ = ["CtLabelApp"]

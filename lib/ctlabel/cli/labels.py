@@ -1,0 +1,102 @@
+"""ctlabel history, import and export."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ctlabel.cli.common import Author, Studies, author_or_login, say, show_table
+from ctlabel.errors import NotFound, Refusal
+
+
+def history(
+    studies: Studies,
+    study: Annotated[str | None, typer.Argument(help="A study's id; without it, every study is listed.")] = None,
+    restore: Annotated[
+        int | None, typer.Option(metavar="REVISION", min=1, max=2**62, help="Make it current again.")
+    ] = None,
+    author: Author = None,
+) -> None:
+    """List studies and their label revisions, or restore a revision."""
+    from ctlabel.store.site import Site
+
+    site = Site(studies)
+    site.studies.refresh()
+    if study is not None and site.studies.find(study) is None:
+        raise NotFound(f"There is no study {study!r}; `ctlabel history --studies {studies}` lists them.")
+    if restore is not None:
+        if study is not None and restore not in {revision.id for revision in site.labels.history(study)}:
+            raise NotFound(f"{study} has no revision {restore}.")
+        new = site.labels.restore(restore, author_or_login(author))
+        say(f"{new.study}: {new.structure} is back to revision {restore}, as revision {new.id}.")
+    elif study is None:
+        patients, current = site.patients(), site.labels.all_current()
+        rows = []
+        for one in site.studies.all():
+            labels = ", ".join(f"{name} ({r.kind})" for name, r in current.get(one.id, {}).items())
+            patient = patients[one.id]
+            rows.append((one.id, patient.id if patient.known else "unknown", patient.date, labels, one.problem or ""))
+        show_table(("Study", "Patient", "Date", "Labels", "Problem"), rows)
+    else:
+        now, found = {r.id for r in site.labels.current(study).values()}, site.studies.find(study)
+        revisions = []
+        for r in site.labels.history(study):
+            notes = {
+                "current": r.id in now,
+                f"conflict with {r.conflict}": r.conflict,
+                "on an earlier image": found and r.fingerprint != found.fingerprint,
+            }
+            when, state = (
+                f"{datetime.fromtimestamp(r.time):%Y-%m-%d %H:%M:%S}",
+                ", ".join(n for n, on in notes.items() if on),
+            )
+            revisions.append((r.id, r.structure, r.kind, r.author, when, r.voxels, r.changed, r.base, state))
+        show_table(("Revision", "Structure", "Kind", "Author", "Time", "Voxels", "Changed", "Base", "State"), revisions)
+
+
+def import_labels(
+    source: Annotated[Path, typer.Argument(help="A label file, a folder of them, or a data set.")],
+    studies: Studies,
+    study: Annotated[
+        str | None, typer.Option(help="The study of a label file.", show_default="the file's name")
+    ] = None,
+    names: Annotated[str | None, typer.Option(metavar="NAME,NAME", help="The structures of values 1, 2, ...")] = None,
+    partial: Annotated[bool, typer.Option(help="Not every lesion was annotated.")] = False,
+    author: Author = None,
+) -> None:
+    """Import labels: label files, or a MONAI Label, nnU-Net, Decathlon or LUNA16 folder."""
+    from ctlabel.datasets.cases import import_cases
+    from ctlabel.datasets.layouts import find_cases
+    from ctlabel.store.site import Site
+
+    cases = find_cases(source, study, dict(enumerate(names.split(","), 1)) if names else None)
+    failed = 0
+    for outcome in import_cases(Site(studies), cases, author=author_or_login(author), partial=partial):
+        failed += bool(outcome.problem)
+        say(f"{outcome.name}: {outcome.problem or '; '.join(map(str, outcome.entries))}", error=bool(outcome.problem))
+    if failed:
+        raise Refusal(f"{failed} of {len(cases)} labels were not imported.")
+
+
+def export_labels(
+    studies: Studies,
+    folder: Annotated[Path | None, typer.Argument(metavar="[OUT]", help="A new folder.")] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The same as OUT.")] = None,
+    layout: Annotated[str, typer.Option("--format", help="monailabel or nnunet.")] = "monailabel",
+    structure: Annotated[list[str] | None, typer.Option(help="Only this one.", show_default="all")] = None,
+) -> None:
+    """Export the current labels with their images."""
+    from ctlabel.datasets import layouts
+    from ctlabel.store.site import Site
+
+    target = output or folder
+    if target is None:
+        raise Refusal("Name the folder to export into with -o.")
+    problems = dict(layouts.export_labels(Site(studies), layout, target, structure or ()))
+    left_out = {study: problem for study, problem in problems.items() if problem}
+    for study, problem in left_out.items():
+        say(f"Left out {study}: {problem}", error=True)
+    say(f"Exported {len(problems) - len(left_out)} of {len(problems)} labelled studies to {target}.")
+    if left_out:
+        raise typer.Exit(1)

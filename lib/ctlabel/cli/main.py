@@ -1,0 +1,36 @@
+"""The command's entry point."""
+
+import sys
+
+import typer
+
+from ctlabel.cli import labels, learning, predicting, serving
+from ctlabel.cli.common import say
+from ctlabel.errors import Refusal
+
+app = typer.Typer(
+    help="Auto-labels for chest CT that learn from corrections. For research; not a medical device.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(predicting.predict)
+app.command()(serving.serve)
+app.command()(serving.samples)
+app.command()(labels.history)
+app.command("import")(labels.import_labels)
+app.command("export")(labels.export_labels)
+app.command()(learning.train)
+app.command()(learning.models)
+app.command()(learning.evaluate)
+
+
+def main() -> None:
+    try:
+        app()
+    except Refusal as refusal:
+        say(str(refusal), error=True)
+        sys.exit(1)
+    except OSError as error:
+        say(f"{error.filename or 'A file'}: {error.strerror or error}.", error=True)
+        sys.exit(1)

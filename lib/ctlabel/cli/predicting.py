@@ -1,0 +1,78 @@
+"""ctlabel predict."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ctlabel.cli.common import Options, parse_pairs, say
+from ctlabel.errors import Refusal
+
+
+def predict(
+    model: Annotated[str, typer.Argument(help="lung, lung_nodule, lung_nodule_click or saved.")],
+    scan: Annotated[Path, typer.Argument(metavar="INPUT", help="An image file or a DICOM folder.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The label map; a .json is written beside it.")],
+    point: Annotated[list[str] | None, typer.Option(metavar="I,J,K", help="A click inside, as voxel indices.")] = None,
+    background: Annotated[list[str] | None, typer.Option(metavar="I,J,K", help="A click outside.")] = None,
+    series: Annotated[str | None, typer.Option(help="UID, number or description, if the folder has several.")] = None,
+    studies: Annotated[str | None, typer.Option("--studies", "-s", help="Use this site's retrained models.")] = None,
+    preview: Annotated[Path | None, typer.Option(metavar="PNG", help="Also write a three-plane overlay.")] = None,
+    option: Options = None,
+) -> None:
+    """Run a model on one scan."""
+    from ctlabel.engine.api import predict as run
+    from ctlabel.imaging.writing import output_extension
+
+    output_extension(output)
+    if preview and preview.suffix.lower() != ".png":
+        raise Refusal(f"--preview writes a PNG, but was given {preview.name}.")
+    points, background_points = _points(point), _points(background)
+    result = run(
+        model,
+        scan,
+        points,
+        background_points=background_points,
+        series=series,
+        studies=studies,
+        options=parse_pairs(option),
+    )
+    if preview:
+        result.preview(preview)
+    result.save(output)
+    for line in (
+        *map(_in_words, result.findings),
+        *result.notes,
+        f"{result.model} {result.version}: {result.validation}",
+    ):
+        say(line)
+
+
+def _points(texts: list[str] | None) -> list[tuple[int, int, int]]:
+    points = []
+    for text in texts or ():
+        try:
+            i, j, k = map(int, text.split(","))
+        except ValueError as error:
+            raise Refusal(f"A point is three whole voxel indices such as 310,365,89, not {text!r}.") from error
+        points.append((i, j, k))
+    return points
+
+
+def _in_words(finding: dict[str, Any]) -> str:
+    size = f"{finding['volume_ml']:.{0 if finding['volume_ml'] > 100 else 2}f} mL, mean {finding['mean_hu']:.0f} HU"
+    if "long_axis_mm" not in finding:
+        return f"{finding['label']}: {size}"
+    extras = [
+        finding.get("solidity"),
+        finding.get("side"),
+        finding.get("confidence") and f"confidence {finding['confidence']:.2f}",
+    ]
+    place = ",".join(map(str, finding["centre_ijk"]))
+    return ", ".join(
+        [
+            f"{finding['label']} at {place}: {finding['long_axis_mm']} x {finding['short_axis_mm']} mm",
+            size,
+            *filter(None, extras),
+        ]
+    )

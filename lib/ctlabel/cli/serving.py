@@ -1,0 +1,30 @@
+"""ctlabel serve and ctlabel samples."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ctlabel.cli.common import Studies, say
+from ctlabel.errors import Refusal
+
+
+def serve(
+    studies: Studies,
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    conf: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A server setting.")] = None,
+) -> None:
+    """Start the MONAI Label server."""
+    if malformed := [pair for pair in conf or () if "=" not in pair]:
+        raise Refusal(f"--conf takes NAME=VALUE, not {malformed[0]!r}.")
+    from ctlabel.server.launch import serve as start
+
+    start(studies, host, port, [(name, value) for name, _, value in (pair.partition("=") for pair in conf or ())])
+
+
+def samples(folder: Annotated[Path, typer.Argument(help="Where to write them.")]) -> None:
+    """Write synthetic chest scans to try the models on."""
+    from ctlabel.synthetic.samples import write_samples
+
+    say(f"{len(write_samples(folder))} synthetic studies are in {folder}.")

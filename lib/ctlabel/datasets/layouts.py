@@ -1,0 +1,61 @@
+"""Recognising what `ctlabel import` was pointed at, and running an export."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ctlabel.datasets import luna16, monai_label, nnunet
+from ctlabel.datasets.cases import LabelledCase
+from ctlabel.errors import NotFound, Refusal, TooLarge
+from ctlabel.imaging.formats import split_extension
+from ctlabel.imaging.label_files import MAX_SEGMENTS, Names, read_segments
+from ctlabel.store.site import Site
+from ctlabel.structures import name_key, standard_name
+
+EXPORTERS = {"monailabel": monai_label.export, "nnunet": nnunet.export}
+
+
+def find_cases(source: Path, study: str | None, names: Names | None) -> list[LabelledCase]:
+    if not source.exists():
+        raise NotFound(f"{source} does not exist.")
+    if source.is_file():
+        return [_label_file(source, study, names)]
+    if (source / "dataset.json").exists():
+        cases = list(nnunet.find_cases(source, names))
+    elif (source / monai_label.FINAL).is_dir():
+        cases = list(monai_label.find_cases(source, names))
+    elif luna16.annotation_file(source):
+        cases = list(luna16.find_cases(source))
+    else:
+        cases = [_label_file(path, None, names) for path in sorted(source.glob("[!.]*")) if split_extension(path)[1]]
+    if not cases:
+        raise Refusal(f"{source} holds no labels in a known layout: label files, MONAI Label, nnU-Net or LUNA16.")
+    return cases
+
+
+def export_labels(
+    site: Site, layout: str, folder: Path, structures: Sequence[str] = (), limit: int | None = None
+) -> Iterator[tuple[str, str]]:
+    """Yields each labelled study with the reason why it was left out, or an empty one."""
+    if layout not in EXPORTERS:
+        raise Refusal(f"There is no format {layout!r}; choose {', '.join(EXPORTERS)}.")
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise Refusal(f"{folder} is not empty; export into a new folder, so that nothing is overwritten.")
+    if folder.resolve().is_relative_to(site.folder) and not folder.resolve().is_relative_to(site.state):
+        raise Refusal(f"{folder} is inside the studies folder, where the copies would be listed as new studies.")
+    site.studies.refresh()
+    stored = {name_key(name): name for revisions in site.labels.all_current().values() for name in revisions}
+    if not stored:
+        raise Refusal(f"{site.location} has no labels to export yet.")
+    if unknown := [name for name in structures if name_key(standard_name(name)) not in stored]:
+        raise Refusal(f"No study has a label of {unknown[0]!r}; there are labels of {', '.join(stored.values())}.")
+    chosen = {stored[name_key(standard_name(name))] for name in structures} or set(stored.values())
+    if len(chosen) > MAX_SEGMENTS:
+        raise TooLarge(
+            f"There are {len(chosen)} structures, and a label map holds {MAX_SEGMENTS}; choose with --structure."
+        )
+    return EXPORTERS[layout](site, sorted(site.labels.all_current(chosen))[: limit or None], sorted(chosen), folder)
+
+
+def _label_file(path: Path, study: str | None, names: Names | None) -> LabelledCase:
+    name = study or split_extension(path)[0]
+    return LabelledCase(name, None, path.name, lambda volume: read_segments(path, volume.stored_grid, names, path.name))

@@ -1,0 +1,1 @@
+"""The model registry, and running a model on a scan."""

@@ -1,0 +1,48 @@
+"""`ctlabel.predict`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import SimpleITK as sitk
+
+from ctlabel.engine.engine import Engine, Points
+from ctlabel.engine.registry import SAVED, pipeline_named
+from ctlabel.engine.result import Result
+from ctlabel.errors import NotFound, Refusal
+from ctlabel.imaging.reading import read_volume
+from ctlabel.imaging.volume import volume_from_image
+from ctlabel.store.site import Site
+
+
+def predict(
+    model: str,
+    image: str | Path | sitk.Image,
+    points: Points | None = None,
+    *,
+    background_points: Points | None = None,
+    series: str | None = None,
+    studies: str | Path | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Result:
+    """Run `model` on an image file, a DICOM folder or a SimpleITK image. Raises `Refusal` with the cause.
+
+    Points are voxel indices in SimpleITK's (i, j, k) order. `series` picks one of several in a DICOM folder.
+    `studies` selects that site's retrained models and its labels.
+    """
+    if model != SAVED:
+        pipeline_named(model)
+    elif studies is None:
+        raise Refusal("The model saved needs --studies, the folder whose labels it reads.")
+    site = None if studies is None else Site(studies)
+    volume = volume_from_image(image) if isinstance(image, sitk.Image) else read_volume(Path(image), series=series)
+    engine, study = Engine(site), None
+    if site and (model == SAVED or pipeline_named(model).needs):
+        site.studies.refresh()
+        study = site.studies.matching(volume)
+    if site and model == SAVED:
+        if study is None:
+            raise NotFound(f"{volume.name} is not one of the studies in {studies}.")
+        return engine.saved(study, volume, site.saved(study))
+    foreground, background = (() if given is None else given for given in (points, background_points))
+    return engine.run(model, volume, study=study, options=options, points=foreground, background_points=background)

@@ -1,0 +1,146 @@
+"""Running a model on a scan, with the served weights and the structures that it needs."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from cachetools import LRUCache
+
+from ctlabel import __version__
+from ctlabel.engine.registry import SAVED, default_for, pipeline_named
+from ctlabel.engine.result import Result, Source
+from ctlabel.errors import NotFound, Refusal, TooLarge
+from ctlabel.imaging.mask import EMPTY, Mask, flatten
+from ctlabel.imaging.measuring import measure
+from ctlabel.imaging.volume import Volume
+from ctlabel.learning.promotion import HeldOutScore, mean_scores
+from ctlabel.learning.versions import SHIPPED, Versions, load_weights
+from ctlabel.pipelines.common.options import parse_options
+from ctlabel.pipelines.common.pipeline import Case, Pipeline
+from ctlabel.pipelines.common.weights import Weights
+from ctlabel.store.rules import Base
+from ctlabel.store.site import Site
+
+MAX_POINTS = 200
+SUPPLIED_CACHE_BYTES = 150_000_000
+Points = Sequence[Sequence[float]]
+
+
+class Engine:
+    """Without a site, it serves the shipped weights and knows no labels."""
+
+    def __init__(self, site: Site | None = None) -> None:
+        self.site = site
+        self._versions = Versions(site) if site else None
+        self._supplied: LRUCache[tuple[str, str, int], Mask] = LRUCache(
+            SUPPLIED_CACHE_BYTES, lambda mask: min(mask.voxels.nbytes + 1000, SUPPLIED_CACHE_BYTES)
+        )
+        self._supplied_lock = threading.Lock()
+
+    def run(
+        self,
+        model: str,
+        volume: Volume,
+        *,
+        study: str | None = None,
+        options: Mapping[str, Any] | None = None,
+        points: Points = (),
+        background_points: Points = (),
+        previous: Mask | None = None,
+        version: int | None = None,
+    ) -> Result:
+        """Points are (i, j, k) on the input's own grid. `version` picks another than the served one."""
+        pipeline = pipeline_named(model)
+        chosen = parse_options(pipeline.options, options or {}, model)
+        if pipeline.kind != "deepgrow" and (len(points) or len(background_points)):
+            raise Refusal(f"{model} takes no points; it labels the whole scan.")
+        clicks, background = _upright(points, volume), _upright(background_points, volume)
+        number = self.served(pipeline) if version is None else version
+        weights = None if pipeline.is_classical(chosen) else self.weights(pipeline, number)
+        shown = None if previous is None else previous.full(volume.hu.shape)
+        outcome = pipeline.predict(
+            Case(volume, self.structures(pipeline, volume, study), clicks, background, shown), weights, chosen
+        )
+        source: Source = "classical" if weights is None else "shipped" if number == SHIPPED else "site"
+        validation = pipeline.validation(source) if source == "classical" else self.validation(pipeline, number)
+        name = f"site-{number}" if source == "site" else f"{source}-{__version__}"
+        result = Result(
+            model, name, source, pipeline.labels, outcome.findings, outcome.notes, validation, volume, outcome.labels
+        )
+        if pipeline.kind == "segmentation" and chosen == parse_options(pipeline.options, {}, model):
+            with self._supplied_lock:
+                self._supplied.update(
+                    {(volume.fingerprint, label, number): mask for label, mask in result.masks().items()}
+                )
+        return result
+
+    def saved(self, study: str, volume: Volume, bases: Mapping[str, Base], always: Sequence[str] = ()) -> Result:
+        """The saved label as a result. The names in `always` keep their place even where nothing is saved."""
+        if not bases:
+            raise NotFound(f"Nothing has been submitted for {study} yet; run a model to get a first label.")
+        labels, names = flatten(
+            {**dict.fromkeys(always, EMPTY), **{name: b.mask for name, b in bases.items()}}, volume.hu.shape
+        )
+        findings = [{"label": name, **measure(base.mask, volume)} for name, base in bases.items() if base.mask]
+        version = f"revision-{max(base.revision or 0 for base in bases.values())}"
+        return Result(SAVED, version, "saved", tuple(names), findings, [], "As last submitted.", volume, labels)
+
+    def served(self, pipeline: Pipeline) -> int:
+        return self._versions.served(pipeline.learner.name) if self._versions else SHIPPED
+
+    def weights(self, pipeline: Pipeline, number: int) -> Weights:
+        return (
+            self._versions.weights(pipeline.learner, number)
+            if self._versions
+            else load_weights(pipeline.learner.shipped)
+        )
+
+    def structures(self, pipeline: Pipeline, volume: Volume, study: str | None) -> dict[str, np.ndarray]:
+        """From a person's label where there is one, else from the structure's default model."""
+        masks = {name: self._at_hand(name, volume, study) for name in (*pipeline.needs, *pipeline.uses)}
+        for name in pipeline.needs:
+            if masks[name] is None:
+                drawn = self.run(default_for(name).name, volume, study=study).masks()
+                masks = {other: drawn.get(other) if mask is None else mask for other, mask in masks.items()}
+        if any(mask is None for mask in masks.values()):
+            return {}
+        return {name: mask.full(volume.hu.shape) for name, mask in masks.items() if mask is not None}
+
+    def _at_hand(self, structure: str, volume: Volume, study: str | None) -> Mask | None:
+        revision = self.site.labels.current(study).get(structure) if self.site and study else None
+        if self.site and revision and revision.kind != "partial" and revision.fingerprint == volume.fingerprint:
+            return self.site.labels.mask(revision)
+        key = (volume.fingerprint, structure, self.served(default_for(structure)))
+        with self._supplied_lock:
+            return self._supplied.get(key)
+
+    def validation(self, pipeline: Pipeline, number: int) -> str:
+        """What that version has and has not been shown to do."""
+        if self._versions is None or number == SHIPPED:
+            return pipeline.validation("shipped")
+        record = self._versions.get(pipeline.learner.name, number).record
+        scores = [HeldOutScore(**score) for score in record["held_out"]]
+        patients, means = len({s.patient for s in scores if s.corrected}), mean_scores(scores, corrected=True)
+        scored = (
+            f"It scored {means[1]:.3f} on the corrected labels of {patients} held-out patient(s)"
+            if means
+            else "It is unscored"
+        )
+        return f"Retrained at this site. {scored}, which also chose it; it has had no independent test."
+
+
+def _upright(points: Points, volume: Volume) -> list[np.ndarray]:
+    """[z, y, x] on the upright grid."""
+    if len(points) > MAX_POINTS:
+        raise TooLarge(f"There are {len(points)} points; the limit is {MAX_POINTS}.")
+    try:
+        indices = np.array(points, float).reshape(len(points), 3).round()
+    except (TypeError, ValueError, OverflowError) as error:
+        raise Refusal("Each point must be three voxel indices, [i, j, k].") from error
+    size = volume.stored_grid.size_ijk
+    for index in indices:
+        if not ((index >= 0) & (index < size)).all():
+            place = ", ".join(f"{n:g}" for n in index)
+            raise Refusal(f"The point ({place}) is outside {volume.name}, which has {'x'.join(map(str, size))} voxels.")
+    return list(volume.grid.to_index(volume.stored_grid.to_lps(indices)).round().astype(int)[:, ::-1])

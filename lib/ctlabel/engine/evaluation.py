@@ -1,0 +1,114 @@
+"""Scoring a model against a site's labels."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ctlabel.engine.engine import Engine
+from ctlabel.engine.registry import pipeline_named
+from ctlabel.errors import Refusal
+from ctlabel.imaging.mask import separate
+from ctlabel.imaging.measuring import axial_diameters_mm, measure
+from ctlabel.imaging.volume import Volume
+from ctlabel.learning.planning import labelled_studies
+from ctlabel.learning.splits import stored_roles
+from ctlabel.learning.trainer import truth_of
+from ctlabel.learning.versions import SHIPPED
+from ctlabel.metrics import froc, overlap
+from ctlabel.pipelines.common.pipeline import Case, Pipeline, Truth
+from ctlabel.reports.evaluation import CaseScore, Evaluation
+from ctlabel.store.site import Site
+
+
+def evaluate(
+    site: Site, model: str, *, version: int | None = None, tick: Callable[[int, int], None] = lambda done, total: None
+) -> Evaluation:
+    """On every labelled patient that the version was not trained on. Accepted auto-labels are no reference."""
+    engine, pipeline = Engine(site), pipeline_named(model)
+    number = engine.served(pipeline) if version is None else version
+    engine.weights(pipeline, number)
+    patients = site.patients()
+    roles = stored_roles(site, pipeline.learner.name, {study: patient.id for study, patient in patients.items()})
+    labelled = labelled_studies(site, pipeline)
+    trained = {study for study in labelled if number != SHIPPED and roles.get(patients[study].id) == "training"}
+    accepted = {study for study, revisions in labelled.items() if all(r.kind == "accepted" for r in revisions.values())}
+    studies = sorted(labelled.keys() - trained - accepted)
+    report = Evaluation(model, "shipped" if number == SHIPPED else f"site-{number}")
+    if trained:
+        report.notes.append(f"Left out {len(trained)} studies of training patients.")
+    if accepted - trained:
+        report.notes.append(f"Left out {len(accepted - trained)} accepted auto-labels, which a model drew.")
+    if unknown := sum(not patients[study].known for study in studies):
+        report.notes.append(
+            f"{unknown} studies have no known patient, and each counts as one; list them in patients.csv."
+        )
+    for done, study in enumerate(studies):
+        tick(done, len(studies))
+        try:
+            volume = site.studies.volume(study, keep=False)
+            revisions = {
+                n: r for n, r in labelled[study].items() if r.fingerprint == volume.fingerprint and r.kind != "accepted"
+            }
+            _score_study(
+                engine,
+                pipeline,
+                number,
+                study,
+                patients[study].id,
+                volume,
+                truth_of(site, revisions, volume.hu.shape),
+                report,
+            )
+        except Refusal as refusal:
+            report.notes.append(f"Skipped {study}: {refusal}")
+    if not report.cases and not report.scans:
+        raise Refusal(" ".join([f"There are no labels to evaluate {model} on.", *report.notes]))
+    return report
+
+
+def _score_study(
+    engine: Engine,
+    pipeline: Pipeline,
+    number: int,
+    study: str,
+    patient: str,
+    volume: Volume,
+    truth: dict[str, Truth],
+    report: Evaluation,
+) -> None:
+    """A click model gets one click a lesion, in any of its voxels. Other models need a label of the whole scan."""
+    clicking = pipeline.kind == "deepgrow"
+    usable = {name: label for name, label in truth.items() if name in pipeline.labels and (label.complete or clicking)}
+    outlined = {
+        name: label.mask for name, label in usable.items() if label.outlined and (label.mask.any() or not clicking)
+    }
+    if outlined:
+        rng = np.random.default_rng(0)
+        lesions = [lesion for mask in outlined.values() for lesion in separate(mask)] if clicking else []
+        clicks = [rng.choice(lesion.indices())[::-1] for lesion in lesions]
+        points = volume.stored_grid.to_index(volume.grid.to_lps(np.reshape(clicks, (-1, 3)))).tolist()
+        labels = engine.run(pipeline.name, volume, study=study, points=points, version=number).upright_labels
+        for name, reference in outlined.items():
+            result = labels == pipeline.labels.index(name) + 1
+            distance = overlap.hd95_mm(result, reference, volume.grid.spacing_kji)
+            rates = (overlap.sensitivity(result, reference), overlap.specificity(result, reference))
+            report.cases.append(CaseScore(study, patient, name, overlap.dice(result, reference), distance, *rates))
+    if usable and not clicking:
+        case = Case(volume, engine.structures(pipeline, volume, study))
+        findings = pipeline.every_finding(case, engine.weights(pipeline, number))
+        if findings is not None:
+            marks = np.reshape([[*one["centre_lps_mm"], one["confidence"]] for one in findings], (-1, 4))
+            unsure = [truth[name].mask for name in pipeline.learner.also_reads if name in truth]
+            report.scans.append(
+                froc.match(patient, marks, balls([t.mask for t in usable.values()], volume), balls(unsure, volume))
+            )
+
+
+def balls(masks: list[np.ndarray], volume: Volume) -> np.ndarray:
+    """Rows of (x, y, z, diameter) for each separate lesion."""
+    lesions = [lesion for mask in masks for lesion in separate(mask)]
+    rows = [
+        [*measure(one, volume)["centre_lps_mm"], axial_diameters_mm(one.voxels, volume.grid.spacing_kji)[0]]
+        for one in lesions
+    ]
+    return np.reshape(rows, (-1, 4))

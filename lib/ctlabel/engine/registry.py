@@ -1,0 +1,24 @@
+"""Every model, in the order that viewers list them. The first to produce a structure is its default."""
+
+from ctlabel.errors import NotFound
+from ctlabel.pipelines.common.pipeline import Pipeline
+from ctlabel.pipelines.lung.pipeline import Lung
+from ctlabel.pipelines.nodule.pipeline import LungNodule, LungNoduleClick
+
+PIPELINES: dict[str, Pipeline] = {pipeline.name: pipeline for pipeline in (Lung(), LungNodule(), LungNoduleClick())}
+SAVED = "saved"
+
+
+def pipeline_named(name: str) -> Pipeline:
+    if name not in PIPELINES:
+        raise NotFound(f"There is no model {name[:60]!r}; the models are {', '.join(PIPELINES)}.")
+    return PIPELINES[name]
+
+
+def trained_pipeline(name: str) -> Pipeline:
+    """The pipeline by which `name`'s weights are trained and scored."""
+    return PIPELINES[pipeline_named(name).learner.name]
+
+
+def default_for(structure: str) -> Pipeline:
+    return next(pipeline for pipeline in PIPELINES.values() if structure in pipeline.labels)

@@ -1,0 +1,71 @@
+"""What a model returns."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import SimpleITK as sitk
+
+from ctlabel.errors import Refusal
+from ctlabel.files import write_text
+from ctlabel.imaging.formats import split_extension
+from ctlabel.imaging.mask import Mask
+from ctlabel.imaging.volume import Volume
+from ctlabel.imaging.writing import label_image, write_labels
+
+Source = Literal["classical", "shipped", "site", "saved"]
+
+
+@dataclass(frozen=True)
+class Result:
+    """In the label map, value n is `label_names[n - 1]`. `upright_labels` is on the scan's upright grid."""
+
+    model: str
+    version: str
+    source: Source
+    label_names: tuple[str, ...]
+    findings: list[dict[str, Any]]
+    notes: list[str]
+    validation: str
+    volume: Volume = field(repr=False)
+    upright_labels: np.ndarray = field(repr=False)
+
+    def image(self) -> sitk.Image:
+        """The uint8 label map on exactly the input's grid."""
+        return label_image(self.upright_labels, self.volume.stored_grid, self.label_names)
+
+    def masks(self) -> dict[str, Mask]:
+        return {name: Mask.of(self.upright_labels == value) for value, name in enumerate(self.label_names, 1)}
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "model": self.model,
+            "version": self.version,
+            "source": self.source,
+            "label_names": {name: value for value, name in enumerate(self.label_names, 1)},
+            "findings": self.findings,
+            "validation": self.validation,
+            "notes": self.notes,
+        }
+
+    def save(self, path: str | Path) -> Path:
+        """Write the label map, in the format of its extension, and the summary beside it as `<name>.json`."""
+        path = Path(path)
+        if self.volume.path and path.exists() and path.samefile(self.volume.path):
+            raise Refusal(f"{path} is the input scan; choose another name for the output.")
+        write_labels(self.upright_labels, self.volume.stored_grid, self.label_names, path)
+        write_text(summary_path(path), json.dumps(self.summary(), indent=2, ensure_ascii=False) + "\n")
+        return path
+
+    def preview(self, path: str | Path) -> None:
+        """Write a three-plane overlay as a PNG."""
+        from ctlabel.reports.preview import write_preview  # matplotlib takes a second to import
+
+        title = f"{self.model} ({self.source}). {self.validation}"
+        write_preview(self.volume, self.upright_labels, self.label_names, title, Path(path))
+
+
+def summary_path(output: Path) -> Path:
+    return output.with_name(f"{split_extension(output)[0]}.json")

@@ -1,0 +1,1 @@
+"""Patient splits, training runs, model versions and the choice of the next study."""

@@ -1,0 +1,68 @@
+"""Which patients train a model and which judge it. A patient, once placed, never moves."""
+
+import hashlib
+from collections.abc import Mapping, Set
+from typing import Literal
+
+from ctlabel.errors import Refusal
+from ctlabel.store.site import Site
+
+Role = Literal["training", "held_out"]
+MIN_HELD_OUT = 2
+MIN_PATIENTS = 4
+HELD_OUT_SHARE = 0.2
+
+
+def place_patients(patients: Set[str], corrected: Set[str], placed: Mapping[str, Role]) -> dict[str, Role]:
+    """Roles for `patients`. Corrected ones are shared out, since both training and promotion need them."""
+    roles = {patient: role for patient, role in placed.items() if patient in patients}
+    waiting = sorted(patients - roles.keys(), key=lambda patient: hashlib.sha256(patient.encode()).digest())
+
+    def hold_out(pool: list[str], among: Set[str], target: int) -> None:
+        held = sum(roles.get(patient) == "held_out" for patient in among)
+        for patient in [patient for patient in pool if patient not in roles][: max(target - held, 0)]:
+            roles[patient] = "held_out"
+
+    share = max(min(MIN_HELD_OUT, len(corrected) // 2), round(HELD_OUT_SHARE * len(corrected)))
+    hold_out([patient for patient in waiting if patient in corrected], corrected, share)
+    hold_out(
+        sorted(waiting, key=lambda p: p in corrected),
+        patients,
+        max(MIN_HELD_OUT, round(HELD_OUT_SHARE * len(patients))),
+    )
+    return {patient: roles.get(patient, "training") for patient in patients}
+
+
+def stored_roles(site: Site, model: str, patient_of: Mapping[str, str]) -> dict[str, Role]:
+    """By patient. If patients.csv later joins a held-out study to a trained one, that patient can no longer judge."""
+    roles: dict[str, Role] = {}
+    for study, role in site.index.rows("SELECT study, role FROM splits WHERE model = ? ORDER BY role", model):
+        if study in patient_of:
+            roles[patient_of[study]] = role
+    return roles
+
+
+def split_studies(site: Site, model: str, corrected_by_study: Mapping[str, bool], *, store: bool) -> dict[str, Role]:
+    """A role for each labelled study, or a refusal that says how many more patients are needed."""
+    patient_of = {study: patient.id for study, patient in site.patients().items()}
+    studies = [study for study in corrected_by_study if study in patient_of]
+    patients = {patient_of[study] for study in studies}
+    corrected = {patient_of[study] for study in studies if corrected_by_study[study]}
+    if len(patients) < MIN_PATIENTS:
+        raise Refusal(
+            f"Training {model} needs labels for at least {MIN_PATIENTS} patients, as {MIN_HELD_OUT} are held out to "
+            f"judge it. There are {len(patients)}: label {MIN_PATIENTS - len(patients)} more."
+        )
+    roles = place_patients(patients, corrected, stored_roles(site, model, patient_of))
+    if missing := 2 - len({roles[patient] for patient in corrected}):
+        raise Refusal(
+            f"Training {model} needs a corrected label to learn from and another to be judged on; unchanged "
+            f"auto-labels cannot show an improvement. Correct {missing} more new patient(s)."
+        )
+    if missing := max(MIN_HELD_OUT - list(roles.values()).count("held_out"), 0):
+        raise Refusal(f"Training {model} needs {MIN_HELD_OUT} held-out patients; label {missing} more new patient(s).")
+    if store:
+        with site.index.transaction() as connection:
+            rows = [(model, study, roles[patient_of[study]]) for study in studies]
+            connection.executemany("INSERT OR IGNORE INTO splits VALUES (?, ?, ?)", rows)
+    return {study: roles[patient_of[study]] for study in studies}

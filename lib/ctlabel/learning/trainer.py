@@ -1,0 +1,172 @@
+"""One training run, for any model: prepare, fit, score on held-out patients, and promote or not."""
+
+import hashlib
+import logging
+import shutil
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from ctlabel import __version__
+from ctlabel.errors import Refusal, Unavailable
+from ctlabel.learning.planning import is_corrected, labelled_studies
+from ctlabel.learning.promotion import HeldOutScore, judge
+from ctlabel.learning.runs import Run, Runs
+from ctlabel.learning.splits import split_studies
+from ctlabel.learning.versions import Versions
+from ctlabel.pipelines.common.pipeline import Case, Example, Pipeline, Truth
+from ctlabel.pipelines.common.stored_examples import stored_examples
+from ctlabel.pipelines.common.training import Budget
+from ctlabel.pipelines.common.weights import Weights
+from ctlabel.store.labels import Revision
+from ctlabel.store.site import Site
+
+logger = logging.getLogger(__name__)
+
+MAX_TRAINING_STUDIES = 120  # half the newest, half a fresh draw of earlier ones; bounds the disk and the preparation
+MAX_HELD_OUT_STUDIES = 40
+PREPARED, FITTED = 0.15, 0.9  # shares of the progress bar
+
+
+class Stopped(Exception):
+    """Someone ended the run from another process."""
+
+
+def truth_of(site: Site, revisions: Mapping[str, Revision], shape: tuple[int, ...]) -> dict[str, Truth]:
+    return {
+        n: Truth(site.labels.mask(r).full(shape), r.kind != "partial", bool(r.outlined)) for n, r in revisions.items()
+    }
+
+
+class Trainer:
+    """`case_of` gives a study's scan with the structures that the pipeline needs. The caller holds the training lock."""
+
+    def __init__(self, site: Site, pipeline: Pipeline, run: Run, case_of: Callable[[str], Case]) -> None:
+        self._site, self._learner, self._run, self._case_of = site, pipeline.learner, run, case_of
+        self._runs, self._versions = Runs(site), Versions(site)
+        self._labelled = labelled_studies(site, pipeline, run.last_revision)
+        self._cache = site.state / "cache" / "examples" / run.model
+        self._examples: dict[str, list[Example]] = {}
+        self._scores_before: dict[str, float] = {}
+        self._reported_at = 0.0
+
+    def train(self) -> None:
+        """Whatever happens is recorded in the run; the served model changes only in the last step."""
+        try:
+            self._runs.end(self._run.id, "DONE", self._train())
+        except Stopped:
+            pass
+        except Refusal as refusal:
+            self._runs.end(self._run.id, "ERROR", f"Training failed: {refusal}")
+        except Exception as error:
+            logger.exception("Training of %s failed", self._run.model)
+            self._runs.end(self._run.id, "ERROR", f"Training failed: {type(error).__name__}: {error}")
+        self._runs.drop_stale_checkpoints()
+
+    def _train(self) -> str:
+        run = self._run
+        for version in self._versions.all(run.model):
+            if version.record["run"] == run.id:  # killed between storing the version and ending the run
+                return f"Version {version.number}. {version.record['verdict']}"
+        parent = self._versions.weights(self._learner, run.parent)
+        training, held_out = self._prepare(parent)
+        resuming = any(self._runs.checkpoints(run).glob("*.safetensors"))
+        self._say(f"{'Resuming' if resuming else 'Fitting'} on {len(training)} studies; {len(held_out)} are held out.")
+        budget = Budget(
+            run.settings["seconds"],
+            seed=run.id,
+            checkpoints=self._runs.checkpoints(run),
+            report=lambda done: self._report(PREPARED + (FITTED - PREPARED) * done),
+        )
+        # Corrected studies count twice: accepted ones only repeat what a model already does.
+        examples = [e for study in training for e in self._examples[study] * (1 + is_corrected(self._labelled[study]))]
+        weights = self._learner.fit(examples, parent, run.settings, budget)
+        patients, scores = self._site.patients(), []
+        for number, study in enumerate(held_out):
+            self._report(FITTED + (1 - FITTED) * number / len(held_out))
+            corrected, after = is_corrected(self._labelled[study]), self._score(study, weights)
+            scores.append(HeldOutScore(study, patients[study].id, corrected, self._scores_before[study], after))
+        promote, verdict = judge(scores, self._learner.accepted_margin)
+        record = {
+            "run": run.id,
+            "parent": run.parent,
+            "ctlabel": __version__,
+            "settings": run.settings,
+            "training": {study: [r.id for r in self._labelled[study].values()] for study in training},
+            "held_out": [asdict(score) for score in scores],
+            "verdict": verdict,
+        }
+        self._report(1.0)
+        version = self._versions.add(run.model, weights, record, promote=promote)
+        return f"Version {version.number}. {version.record['verdict']}"
+
+    def _prepare(self, parent: Weights) -> tuple[list[str], list[str]]:
+        """A study that cannot be used is named and dropped, and the patients are shared out again without it."""
+        while True:
+            corrected = {study: is_corrected(revisions) for study, revisions in self._labelled.items()}
+            roles = split_studies(self._site, self._run.model, corrected, store=False)
+            newest = sorted(roles, key=lambda study: -max(r.id for r in self._labelled[study].values()))
+            training = self._with_replay([study for study in newest if roles[study] == "training"])
+            held_out = _of_each_kind([study for study in newest if roles[study] == "held_out"], corrected)
+            usable = len(self._labelled)
+            for number, study in enumerate([*training, *held_out]):
+                self._report(PREPARED * number / (len(training) + len(held_out)))
+                try:
+                    if roles[study] == "training":
+                        self._examples[study] = self._examples_of(study)
+                    elif study not in self._scores_before:
+                        self._scores_before[study] = self._score(study, parent)
+                except Unavailable:
+                    raise
+                except Refusal as refusal:
+                    self._say(f"Skipped {study}: {refusal}")
+                    del self._labelled[study]
+            if len(self._labelled) == usable:
+                break
+        split_studies(self._site, self._run.model, corrected, store=True)
+        for folder in set(self._cache.iterdir()) - {self._cache_folder(study) for study in training}:
+            shutil.rmtree(folder, ignore_errors=True)
+        return training, held_out
+
+    def _with_replay(self, newest_first: list[str]) -> list[str]:
+        half = MAX_TRAINING_STUDIES // 2
+        earlier = np.random.default_rng(self._run.id).permutation(newest_first[half:])[:half]
+        return [*newest_first[:half], *map(str, earlier)]
+
+    def _examples_of(self, study: str) -> list[Example]:
+        return stored_examples(
+            self._cache_folder(study), lambda: self._learner.prepare(*self._labelled_case(study), self._run.settings)
+        )
+
+    def _score(self, study: str, weights: Weights) -> float:
+        return self._learner.score(*self._labelled_case(study), weights)
+
+    def _labelled_case(self, study: str) -> tuple[Case, dict[str, Truth]]:
+        case, revisions = self._case_of(study), self._labelled[study]
+        if any(revision.fingerprint != case.volume.fingerprint for revision in revisions.values()):
+            raise Refusal("its image was replaced after it was labelled.")
+        return case, truth_of(self._site, revisions, case.volume.hu.shape)
+
+    def _cache_folder(self, study: str) -> Path:
+        settings = {name: value for name, value in self._run.settings.items() if name != "seconds"}
+        key = (__version__, sorted(r.id for r in self._labelled[study].values()), sorted(settings.items()))
+        return self._cache / hashlib.sha256(repr(key).encode()).hexdigest()[:24]
+
+    def _say(self, message: str) -> None:
+        if message not in self._runs.get(self._run.id).messages:
+            self._runs.say(self._run.id, message)
+
+    def _report(self, progress: float) -> None:
+        if time.monotonic() - self._reported_at > 1 or progress == 1:
+            self._reported_at = time.monotonic()
+            if self._runs.get(self._run.id).status != "RUNNING":
+                raise Stopped
+            self._runs.set_progress(self._run.id, min(progress, 0.99))
+
+
+def _of_each_kind(newest_first: list[str], corrected: Mapping[str, bool]) -> list[str]:
+    kinds = ([study for study in newest_first if corrected[study] == kind] for kind in (True, False))
+    return [study for studies in kinds for study in studies[: MAX_HELD_OUT_STUDIES // 2]]

@@ -1,0 +1,90 @@
+"""A site's versions of each model, and which one is served. Version 0 is the shipped one."""
+
+import json
+import time
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from ctlabel.errors import NotFound, Refusal
+from ctlabel.pipelines.common.pipeline import Learner
+from ctlabel.pipelines.common.weights import Weights
+from ctlabel.store.site import Site
+
+SHIPPED = 0
+
+
+@dataclass(frozen=True)
+class Version:
+    """`record` holds its parent, settings, revisions, held-out scores and the verdict on them."""
+
+    model: str
+    number: int
+    time: float
+    promoted: bool
+    record: dict[str, Any]
+
+
+@lru_cache(maxsize=6)
+def load_weights(path: Path) -> Weights:
+    return Weights.load(path)
+
+
+class Versions:
+    def __init__(self, site: Site) -> None:
+        self._index, self._folder = site.index, site.state / "models"
+
+    def served(self, model: str) -> int:
+        rows = self._index.rows("SELECT number FROM served_versions WHERE model = ?", model)
+        return rows[0][0] if rows else SHIPPED
+
+    def weights(self, learner: Learner, number: int) -> Weights:
+        if number != SHIPPED:
+            self.get(learner.name, number)
+        return load_weights(learner.shipped if number == SHIPPED else self._path(learner.name, number))
+
+    def all(self, model: str) -> list[Version]:
+        rows = self._index.rows("SELECT * FROM versions WHERE model = ? ORDER BY number", model)
+        return [Version(**{**dict(row), "record": json.loads(row["record"])}) for row in rows]
+
+    def get(self, model: str, number: int) -> Version:
+        for version in self.all(model):
+            if version.number == number:
+                return version
+        raise NotFound(f"{model} has no version {number}; `ctlabel models` lists them.")
+
+    def add(self, model: str, weights: Weights, record: dict[str, Any], *, promote: bool) -> Version:
+        """It is served only if `promote` is set and the version that it was compared with is still the served one."""
+        with self._index.transaction() as connection:
+            last = connection.execute("SELECT coalesce(MAX(number), 0) FROM versions WHERE model = ?", (model,))
+            number = last.fetchone()[0] + 1
+            weights.save(self._path(model, number))
+            served = connection.execute("SELECT number FROM served_versions WHERE model = ?", (model,)).fetchone()
+            if promote and (served[0] if served else SHIPPED) != record["parent"]:
+                promote, record = (
+                    False,
+                    {**record, "verdict": "Not served: the served version changed during training."},
+                )
+            version = Version(model, number, time.time(), promote, record)
+            connection.execute(
+                "INSERT INTO versions VALUES (?, ?, ?, ?, ?)",
+                (model, number, version.time, promote, json.dumps(record)),
+            )
+            if promote:
+                connection.execute("INSERT OR REPLACE INTO served_versions VALUES (?, ?)", (model, number))
+        return version
+
+    def roll_back(self, learner: Learner, to: int | None = None) -> int:
+        """Serve version `to`; by default, the one that the served version replaced."""
+        if to is None:
+            served = self.served(learner.name)
+            if served == SHIPPED:
+                raise Refusal(f"{learner.name} already serves its shipped weights; there is nothing to roll back.")
+            to = int(self.get(learner.name, served).record["parent"])
+        self.weights(learner, to)
+        self._index.change("INSERT OR REPLACE INTO served_versions VALUES (?, ?)", learner.name, to)
+        return to
+
+    def _path(self, model: str, number: int) -> Path:
+        return self._folder / model / f"{number}.safetensors"

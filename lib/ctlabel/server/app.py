@@ -1,0 +1,133 @@
+"""The MONAI Label app."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from monailabel.interfaces.app import MONAILabelApp
+
+from ctlabel import __version__
+from ctlabel.datasets.monai_label import read_in
+from ctlabel.engine.engine import Engine
+from ctlabel.engine.registry import SAVED, pipeline_named, trained_pipeline
+from ctlabel.errors import NotFound
+from ctlabel.imaging.formats import split_extension
+from ctlabel.server.appraiser import Appraiser
+from ctlabel.server.conf import Conf
+from ctlabel.server.datastore import SiteDatastore
+from ctlabel.server.folder_watch import FolderWatch
+from ctlabel.server.infer_tasks import ModelTask, SavedTask, SiteTask
+from ctlabel.server.routes.install import install
+from ctlabel.server.strategy_task import InformativeStrategy, RandomStrategy, ResumeStrategy
+from ctlabel.server.supervisor import Supervisor
+from ctlabel.server.train_task import ModelTrainer
+from ctlabel.store.site import Site
+from ctlabel.store.studies import file_safe
+
+logger = logging.getLogger(__name__)
+
+QUIET_SECONDS = 5  # background work waits this long after a request
+
+
+class CtLabelApp(MONAILabelApp):
+    def __init__(self, app_dir: str, studies: str, conf: dict[str, str]) -> None:
+        self.settings = Conf.parse(conf or {})
+        self.site = Site(studies)
+        self.engine, self.store, self.watch = Engine(self.site), SiteDatastore(self.site), FolderWatch(self.site)
+        self._pipelines = [pipeline_named(model) for model in self.settings.models]
+        self._trained = list(dict.fromkeys(trained_pipeline(model) for model in self.settings.models))
+        self._saved = SavedTask(self.store, self.engine, [label for p in self._pipelines for label in p.labels])
+        self._requests: set[object] = set()
+        self._last_request = time.monotonic()
+        description = "Auto-labels for chest CT that learn from your corrections. For research; not a medical device."
+        super().__init__(app_dir, studies, conf or {}, "ctlabel", description, __version__)
+        self.supervisor = Supervisor(self.site, self._trainers, self.settings.retrain_after)
+        self.appraiser = Appraiser(self.site, self.engine, self._trained, self._is_busy)
+        self.repeaters = [self.watch.repeater, self.supervisor.repeater, self.appraiser.repeater]
+
+    def init_datastore(self) -> SiteDatastore:
+        self.site.studies.refresh()
+        read_in(self.site)
+        return self.store
+
+    def init_infers(self) -> dict[str, SiteTask]:
+        return {**{p.name: ModelTask(self.store, self.engine, p) for p in self._pipelines}, SAVED: self._saved}
+
+    def init_trainers(self) -> dict[str, ModelTrainer]:
+        seconds = self.settings.train_seconds
+        return {
+            p.name: ModelTrainer(self.site, p, seconds, lambda: self.supervisor.repeater.wake()) for p in self._trained
+        }
+
+    def init_strategies(self) -> dict[str, Any]:
+        informative = {f"active_{pipeline.name}": InformativeStrategy(pipeline.name) for pipeline in self._trained}
+        return {"random": RandomStrategy([p.name for p in self._trained]), **informative, "resume": ResumeStrategy()}
+
+    def on_init_complete(self) -> None:
+        """Called once the server's FastAPI object exists, and before it answers its first request."""
+        install(sys.modules["monailabel.app"].app, self)
+        for repeater in self.repeaters:
+            repeater.start()
+
+    def info(self) -> dict[str, Any]:
+        self.watch.catch_up(0.15)
+        info = super().info()
+        # Viewers read only the first entry, so it is the run in progress, or else the latest.
+        stats = sorted(info["train_stats"].items(), key=lambda item: _interest(item[1]))
+        return {**info, "labels": self._saved.listed_labels(), "train_stats": dict(stats)}
+
+    def infer(self, request: dict[str, Any], datastore: Any = None) -> dict[str, Any]:
+        """`image` is a study's id, never a path."""
+        with self.working():
+            file, params = self.infer_task(request.get("model"))(request)
+        return {"label": file, "tag": "original", "file": file, "params": params}
+
+    def infer_task(self, model: Any) -> SiteTask:
+        return _named("model", self._infers, model)
+
+    def train(self, request: dict[str, Any]) -> dict[str, Any]:
+        model = request.get("model")
+        return _named(
+            "trainer", self._trainers, trained_pipeline(model).name if model in self.settings.models else model
+        )(request)
+
+    def next_sample(self, request: dict[str, Any]) -> dict[str, Any]:
+        strategy = _named("strategy", self._strategies, request.get("strategy") or "random")
+        self.watch.catch_up(10)
+        with self.working():
+            study = strategy(request, self.store)["id"]
+            if study is None:
+                return {}
+            path = Path(self.store.get_image_uri(study))
+        # Slicer keeps downloads by name, so the name changes whenever the voxels do.
+        name = f"{file_safe(study)}-{str(self.site.studies.get(study).fingerprint)[:8]}{split_extension(path)[1]}"
+        return {"id": study, "path": str(path), "name": name}
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        token = object()
+        self._requests.add(token)
+        try:
+            yield
+        finally:
+            self._last_request = time.monotonic()
+            self._requests.discard(token)
+
+    def _is_busy(self) -> bool:
+        return (
+            bool(self._requests) or self.supervisor.is_training or time.monotonic() - self._last_request < QUIET_SECONDS
+        )
+
+
+def _interest(stats: dict[str, Any]) -> tuple[int, int]:
+    return (0, stats["run"]) if stats.get("status") == "RUNNING" else (1, -stats.get("run", 0))
+
+
+def _named(what: str, tasks: dict[str, Any], name: Any) -> Any:
+    if not isinstance(name, str) or name not in tasks:
+        raise NotFound(f"There is no {what} {str(name)[:60]!r}; choose {', '.join(tasks)}.")
+    return tasks[name]

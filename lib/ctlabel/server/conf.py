@@ -1,0 +1,47 @@
+"""The app's `--conf` settings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from ipaddress import IPv4Network, IPv6Network, ip_network
+from typing import Any, Self
+
+from ctlabel.engine.registry import PIPELINES, SAVED, pipeline_named
+from ctlabel.errors import Refusal
+from ctlabel.pipelines.common.options import Option
+
+RETRAIN_AFTER = Option(
+    "retrain_after", 5, "New corrected studies that start a training; 0 for never", limits=(0, 10**6)
+)
+TRAIN_SECONDS = Option(
+    "train_seconds", 0, "Time budget of a training; 0 for each model's own", limits=(0, 7 * 24 * 3600)
+)
+_KEYS = ("models", "allow", "hosts", RETRAIN_AFTER.name, TRAIN_SECONDS.name, "server_mode")
+
+
+@dataclass(frozen=True)
+class Conf:
+    models: tuple[str, ...]
+    allow: tuple[IPv4Network | IPv6Network, ...]
+    hosts: tuple[str, ...]
+    retrain_after: int
+    train_seconds: int
+
+    @classmethod
+    def parse(cls, conf: Mapping[str, Any]) -> Self:
+        if unknown := sorted(conf.keys() - set(_KEYS)):
+            raise Refusal(f"There is no --conf {unknown[0]}; the settings are {', '.join(_KEYS[:-1])}.")
+        named = _items(conf.get("models", "all"))
+        chosen = PIPELINES.keys() if "all" in named else {pipeline_named(name).name for name in named if name != SAVED}
+        try:
+            allow = tuple(ip_network(network, strict=False) for network in _items(conf.get("allow", "")))
+        except ValueError as error:
+            raise Refusal(f"--conf allow takes networks such as 192.168.1.0/24: {error}.") from error
+        numbers = (
+            int(option.parse(conf.get(option.name, option.default))) for option in (RETRAIN_AFTER, TRAIN_SECONDS)
+        )
+        hosts = tuple(host.lower() for host in _items(conf.get("hosts", "")))
+        return cls(tuple(name for name in PIPELINES if name in chosen), allow, hosts, *numbers)
+
+
+def _items(text: Any) -> list[str]:
+    return [item.strip() for item in str(text).split(",") if item.strip()]

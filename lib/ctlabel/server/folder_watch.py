@@ -1,0 +1,33 @@
+"""Noticing new studies without a restart."""
+
+import time
+
+from ctlabel.server.background import Repeater
+from ctlabel.store.site import Site
+
+IDLE_SECONDS = 5
+REST_FACTOR = 10  # a large archive is looked through for at most a tenth of the time
+QUICK_SECONDS = 0.1
+
+
+class FolderWatch:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._took = self._previous = self._tidied_at = 0.0
+        self.repeater = Repeater("Study listing", self._step, retry_seconds=IDLE_SECONDS)
+
+    def catch_up(self, wait_seconds: float) -> None:
+        """Where a look is quick, take one now, so that a file copied a moment ago is already listed."""
+        if self._took < max(QUICK_SECONDS, wait_seconds / 10):
+            self.repeater.wake(wait_seconds=wait_seconds)
+
+    def _step(self) -> float:
+        started = time.thread_time()
+        self._site.studies.refresh()
+        took = time.thread_time() - started
+        # Reading new series is slow once; only two slow looks in a row mean a large archive.
+        self._took, self._previous = min(took, self._previous), took
+        if time.time() - self._tidied_at > 3600:
+            self._tidied_at = time.time()
+            self._site.leases.forget_old()
+        return max(IDLE_SECONDS, REST_FACTOR * self._took)

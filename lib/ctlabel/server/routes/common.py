@@ -1,0 +1,84 @@
+"""What the routes share: the app, the caller, parameters and uploads."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from fastapi import Depends, Request, UploadFile
+from monailabel.config import settings
+from monailabel.endpoints.user.auth import RBAC, User
+
+from ctlabel.errors import Refusal
+from ctlabel.imaging.formats import split_extension
+from ctlabel.imaging.image_files import check_self_contained
+from ctlabel.imaging.reading import read_volume
+from ctlabel.imaging.volume import Volume
+from ctlabel.server.clients import Client
+
+if TYPE_CHECKING:
+    from ctlabel.server.app import CtLabelApp
+
+# The roles matter only with MONAI Label's login turned on. They are those of the stock routes.
+Viewer = Annotated[User, Depends(RBAC(settings.MONAI_LABEL_AUTH_ROLE_USER))]
+Annotator = Annotated[User, Depends(RBAC(settings.MONAI_LABEL_AUTH_ROLE_ANNOTATOR))]
+Admin = Annotated[User, Depends(RBAC(settings.MONAI_LABEL_AUTH_ROLE_ADMIN))]
+
+
+def app_of(request: Request) -> "CtLabelApp":
+    return request.app.state.ctlabel
+
+
+def client_of(request: Request, user: User, client_id: Any) -> Client:
+    login = user.username if settings.MONAI_LABEL_AUTH_ENABLE else None
+    return Client.of(request.client.host if request.client else "", client_id, login)
+
+
+def parse_params(text: str) -> dict[str, Any]:
+    try:
+        params = json.loads(text or "{}")
+    except (ValueError, RecursionError) as error:
+        raise Refusal("params is not valid JSON.") from error
+    if not isinstance(params, dict | None):
+        raise Refusal("params must be a JSON object.")
+    return params or {}
+
+
+def name_of(upload: UploadFile) -> str:
+    return (upload.filename or "upload").replace("\\", "/").rpartition("/")[2][-120:]
+
+
+@contextmanager
+def received(upload: UploadFile) -> Iterator[Path]:
+    """The upload as a file that is gone afterwards. Nothing of its name but a known extension is used."""
+    name = name_of(upload)
+    extension = ".bin" if name.endswith(".bin") else split_extension(name)[1]
+    if not extension:
+        raise Refusal(f"{name} is not a .nii.gz, .nii, .nrrd, .seg.nrrd or .mha file.")
+    with tempfile.TemporaryDirectory(prefix="ctlabel-") as folder:
+        path = _store(upload, Path(folder, f"upload{extension}"))
+        if extension != ".bin":
+            check_self_contained(path, name)
+        yield path
+
+
+def received_volume(uploads: Sequence[UploadFile]) -> Volume:
+    """One image file, or the slices of a DICOM series."""
+    if len(uploads) == 1 and not name_of(uploads[0]).lower().endswith(".dcm"):
+        with received(uploads[0]) as path:
+            if path.suffix == ".bin":
+                raise Refusal(f"{name_of(uploads[0])} has no geometry; send a .nii.gz, .nrrd or .mha file.")
+            return read_volume(path, name=name_of(uploads[0]))
+    with tempfile.TemporaryDirectory(prefix="ctlabel-") as folder:
+        for number, upload in enumerate(uploads):
+            _store(upload, Path(folder, f"upload-{number + 1}"))
+        return read_volume(Path(folder), name="The uploaded series")
+
+
+def _store(upload: UploadFile, path: Path) -> Path:
+    with path.open("wb") as file:
+        shutil.copyfileobj(upload.file, file)
+    return path

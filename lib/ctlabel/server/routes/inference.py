@@ -1,0 +1,92 @@
+"""/info, /infer, /activelearning and /session."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import anyio
+from fastapi import APIRouter, Body, File, Form, Request, Response, UploadFile
+from requests_toolbelt import MultipartEncoder
+
+from ctlabel.errors import Refusal
+from ctlabel.imaging.formats import split_extension
+from ctlabel.server.routes.common import Viewer, app_of, client_of, parse_params, received_volume
+
+router = APIRouter()
+OCTETS = "application/octet-stream"
+
+
+@router.get("/info/")
+def info(request: Request, user: Viewer) -> dict[str, Any]:
+    return app_of(request).info()
+
+
+@router.post("/infer/{model}")
+async def infer(
+    request: Request,
+    user: Viewer,
+    model: str,
+    image: str = "",
+    session_id: str = "",
+    output: Literal["image", "json", "all"] = "all",
+    params: Annotated[str, Form()] = "{}",
+    file: Annotated[UploadFile | None, File()] = None,
+) -> Response:
+    app, given = app_of(request), parse_params(params)
+    task = app.infer_task(model)
+    if not (image or session_id or file):
+        raise Refusal("Name a study with image=, or upload a scan.")
+    fixed = {
+        "model": model,
+        "image": image,
+        "session_id": session_id,
+        "client": client_of(request, user, given.get("client_id")),
+    }
+
+    def run() -> Response:
+        result = app.infer({**given, **fixed, "volume": received_volume([file]) if file else None})
+        path, summary = Path(result["file"]), json.dumps(result["params"])
+        content = path.read_bytes()
+        path.unlink()
+        if output == "json":
+            return Response(summary, media_type="application/json")
+        if output == "image":
+            disposition = f'attachment; filename="{model}{split_extension(path)[1]}"'
+            return Response(content, media_type=OCTETS, headers={"Content-Disposition": disposition})
+        parts = MultipartEncoder({"params": (None, summary, "application/json"), "image": (path.name, content, OCTETS)})
+        return Response(parts.to_string(), media_type=parts.content_type)
+
+    # Waiting here takes no thread from other routes, and a click never queues behind a whole scan.
+    lane = "quick" if task.type == "deepgrow" or model == "saved" else "whole_scan"
+    return await anyio.to_thread.run_sync(run, limiter=request.app.state.lanes[lane])
+
+
+@router.post("/activelearning/{strategy}")
+def next_sample(
+    request: Request, user: Viewer, strategy: str, params: Annotated[dict[str, Any] | None, Body()] = None
+) -> dict[str, Any]:
+    given = params or {}
+    return app_of(request).next_sample(
+        {**given, "strategy": strategy, "client": client_of(request, user, given.get("client_id"))}
+    )
+
+
+@router.put("/session/")
+def upload_open_scan(
+    request: Request, user: Viewer, files: Annotated[list[UploadFile], File()], client_id: Annotated[str, Form()] = ""
+) -> dict[str, Any]:
+    app = app_of(request)
+    app.watch.catch_up(10)
+    scan = app.store.open_scans.add(received_volume(files), client_of(request, user, client_id).key)
+    return {"session_id": scan.id, "session_info": {"name": scan.id}}
+
+
+@router.get("/session/{session_id}")
+def open_scan(request: Request, user: Viewer, session_id: str) -> dict[str, Any]:
+    return {"name": app_of(request).store.open_scans.get(session_id).id}
+
+
+@router.delete("/session/{session_id}")
+def close_scan(request: Request, user: Viewer, session_id: str) -> dict[str, Any]:
+    app_of(request).store.open_scans.remove(session_id)
+    return {"name": session_id}

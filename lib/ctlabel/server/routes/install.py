@@ -1,0 +1,54 @@
+"""Putting the guard and the app's own routes in place of MONAI Label's."""
+
+import errno
+import sqlite3
+from typing import TYPE_CHECKING
+
+import anyio
+from fastapi import FastAPI, Request
+from fastapi.responses import JSONResponse, PlainTextResponse
+from monailabel.config import settings
+from monailabel.endpoints import login
+from starlette.middleware import Middleware
+
+from ctlabel.errors import Busy, NotFound, Refusal, TooLarge, Unavailable
+from ctlabel.server.guard import Guard
+from ctlabel.server.routes import datastore, inference, training
+
+if TYPE_CHECKING:
+    from ctlabel.server.app import CtLabelApp
+
+_STATUS = {NotFound: 404, Busy: 409, TooLarge: 413, Unavailable: 503}
+_HOME = "ctlabel is running. Enter this address in 3D Slicer's MONAI Label module. /info/ lists the models.\n"
+
+
+def install(api: FastAPI, app: "CtLabelApp") -> None:
+    """No stock route is kept but the login: they block each other, take paths, and serve the log to anyone."""
+    api.state.ctlabel = app
+    api.state.lanes = {"whole_scan": anyio.CapacityLimiter(1), "quick": anyio.CapacityLimiter(2)}
+    api.router.routes.clear()
+    routers = [inference.router, datastore.router, training.router]
+    for router in [login.router, *routers] if settings.MONAI_LABEL_AUTH_ENABLE else routers:
+        api.include_router(router, prefix=settings.MONAI_LABEL_API_STR)
+    api.add_api_route("/", lambda: PlainTextResponse(_HOME), include_in_schema=False)
+    api.add_api_route("/openapi.json", api.openapi, include_in_schema=False)
+    api.add_exception_handler(Refusal, _refused)
+    api.add_exception_handler(Exception, _failed)
+    # add_middleware refuses a started app. This list also drops the stock CORS, which echoes any origin.
+    api.user_middleware = [Middleware(Guard, conf=app.settings, login=settings.MONAI_LABEL_AUTH_ENABLE)]
+    api.middleware_stack = api.build_middleware_stack()
+
+
+async def _refused(request: Request, error: Exception) -> JSONResponse:
+    return JSONResponse({"detail": str(error).encode(errors="replace").decode()}, _STATUS.get(type(error), 400))
+
+
+async def _failed(request: Request, error: Exception) -> JSONResponse:
+    is_full = isinstance(error, OSError | sqlite3.Error) and (
+        getattr(error, "errno", 0) == errno.ENOSPC or "full" in str(error)
+    )
+    if is_full:
+        return JSONResponse(
+            {"detail": "The server's disk is full. Keep your work open and submit it again later."}, 507
+        )
+    return JSONResponse({"detail": f"The server failed with {type(error).__name__}; its log has the details."}, 500)

@@ -1,0 +1,55 @@
+"""One MONAI Label strategy for every way of choosing the next study."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from monailabel.interfaces.tasks.strategy import Strategy
+
+from ctlabel.engine.registry import pipeline_named
+from ctlabel.errors import Refusal
+from ctlabel.learning.strategies import next_unlabelled, resume
+from ctlabel.pipelines.common.options import Option
+from ctlabel.server.clients import Client
+from ctlabel.server.datastore import SiteDatastore
+from ctlabel.server.infer_tasks import viewer_config
+
+ANY = "any"
+
+
+class RandomStrategy(Strategy):
+    def __init__(self, models: Sequence[str]) -> None:
+        super().__init__("A random study with no label at all, or with none for the chosen model")
+        self._model = Option("model", ANY, "Whose labels are missing", (ANY, *models))
+
+    def info(self) -> dict[str, Any]:
+        return {**super().info(), "config": viewer_config([self._model])}
+
+    def __call__(self, request: dict[str, Any], datastore: SiteDatastore) -> dict[str, Any]:
+        model = str(self._model.parse(request.get("model", ANY)))
+        pipeline = None if model == ANY else pipeline_named(model)
+        return {"id": next_unlabelled(datastore.site, Client.in_request(request).key, pipeline, informative=False)}
+
+
+class InformativeStrategy(Strategy):
+    def __init__(self, model: str) -> None:
+        super().__init__(
+            f"The study that {model} would learn most from: one it is unsure of, and unlike those labelled"
+        )
+        self._pipeline = pipeline_named(model)
+
+    def __call__(self, request: dict[str, Any], datastore: SiteDatastore) -> dict[str, Any]:
+        return {"id": next_unlabelled(datastore.site, Client.in_request(request).key, self._pipeline, informative=True)}
+
+
+class ResumeStrategy(Strategy):
+    def __init__(self) -> None:
+        super().__init__("Reopen the named study, or the one labelled last; then run the model `saved`")
+
+    def info(self) -> dict[str, Any]:
+        return {**super().info(), "config": {"study": ""}}
+
+    def __call__(self, request: dict[str, Any], datastore: SiteDatastore) -> dict[str, Any]:
+        study, client = request.get("study") or request.get("image") or "", Client.in_request(request)
+        if not isinstance(study, str | int):
+            raise Refusal("The option study must be a study's id.")
+        return {"id": resume(datastore.site, client.key, client.author, str(study).strip())}

@@ -46,5 +46,5 @@ $(VENV)/.dev-installed: $(VENV)/.installed requirements-dev.txt
 # Slicer's own segmentation code, which needs other library versions than ctlabel.
 .venv-slicer/.installed:
 	$(PYTHON) -m venv .venv-slicer
-	.venv-slicer/bin/python -m pip install slicer-core==5.13.31053.0
+	.venv-slicer/bin/python -m pip install slicer-core==5.12.4.0
 	touch $@

@@ -9,6 +9,7 @@ import numpy as np
 from ctlabel.metrics.overlap import dice
 from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.lung.classical import Thresholded, threshold, threshold_on_grid
+from ctlabel.pipelines.lung.pipeline import LungLearner
 from ctlabel.pipelines.lung.refinement import merge, run_unet
 from ctlabel.synthetic.lung_disease import KINDS, DiseasedChest
 from recipes.lung import HELD_OUT
@@ -63,3 +64,9 @@ def table_row(name: str, found: dict[str, float]) -> str:
 
 
 HEADER = "| | Dice, healthy | Dice, diseased | Wall mass | Hilar mass | Consolidation | Effusion (0% is right) |"
+
+
+if __name__ == "__main__":
+    print(HEADER)
+    print(table_row("thresholding", scores(None, 4)))
+    print(table_row("shipped", scores(Weights.load(LungLearner.shipped), 4)))

@@ -4,19 +4,15 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from recipes.public_data import DATA
+from tests.support.needs import require
 from tests.support.scans import small_scan, write
 
+pytest_plugins = ["tests.support.commands", "tests.support.pacs"]
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 os.environ.pop("CTLABEL_STATE", None)
-
-
-def require(present, what):
-    """Skip where something is absent, but never in CI."""
-    if not present:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not here")
 
 
 @pytest.fixture(scope="session")

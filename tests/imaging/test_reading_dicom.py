@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from pydicom.uid import RLELossless, generate_uid
 
 from ctlabel.errors import Refusal
+from ctlabel.imaging.dicom_ct import dicom_slices, write_slices
 from ctlabel.imaging.grid import Grid
 from ctlabel.imaging.reading import read_volume
 from ctlabel.imaging.volume import volume_from_image
-from ctlabel.synthetic.dicom import dicom_slices, write_slices
 from recipes.public_data import REFERENCE_SERIES
 from tests.support.scans import ORIENTATIONS, array, reoriented, small_scan
 

@@ -80,9 +80,8 @@ def test_one_lung_is_not_split_in_two(method):
     scan = chest()
     result = lungs_of(altered(scan, np.where(scan.truth["left_lung"], 20, scan.volume.hu)), method)
     assert dice(result.upright_labels == 1, scan.truth["right_lung"]) > 0.97
-    if method == "classical":
-        assert [finding["label"] for finding in result.findings] == ["right_lung"]
-        assert "No aerated left lung" in result.notes[0]
+    assert [finding["label"] for finding in result.findings] == ["right_lung"]
+    assert "No aerated left lung" in result.notes[0]
 
 
 def test_lungs_cut_open_by_a_small_round_field_of_view():

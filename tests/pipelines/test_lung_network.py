@@ -4,16 +4,18 @@ import numpy as np
 import pytest
 import torch
 
+from ctlabel.imaging.volume import volume_from_array
 from ctlabel.learning.versions import load_weights
 from ctlabel.pipelines.common.pipeline import Case, Truth
 from ctlabel.pipelines.common.training import Budget
+from ctlabel.pipelines.common.transform import to_meta_tensor
 from ctlabel.pipelines.lung import features
 from ctlabel.pipelines.lung.pipeline import LungLearner, segment_lungs
 from ctlabel.pipelines.lung.slices import Design
+from ctlabel.pipelines.lung.transforms import FusedFeaturesd
 from ctlabel.pipelines.lung.unet import UNet2d
-from ctlabel.imaging.volume import volume_from_array
 from ctlabel.synthetic.lung_disease import DiseasedChest
-from tests.support.scans import chest
+from tests.support.scans import chest, small_scan
 
 LEARNER = LungLearner()
 SHIPPED = load_weights(LEARNER.shipped)
@@ -69,6 +71,14 @@ def test_fusion_is_the_equal_mean_of_histograms():
     )
     assert np.allclose(fused, (colour + texture) / 2)
     assert np.allclose(fused.sum(axis=0), 1, atol=1e-5)
+
+
+def test_the_features_are_also_a_transform():
+    scan = small_scan()
+    channels = FusedFeaturesd()({"image": to_meta_tensor(scan.hu, scan.grid)})["features"].numpy()
+    assert np.array_equal(
+        channels[..., 3].swapaxes(1, 2), features.slice_features(scan.hu[3].astype(np.float32), "fused")
+    )
 
 
 def test_a_local_histogram_counts_its_block():

@@ -2,10 +2,10 @@ import pytest
 import torch
 
 from ctlabel.errors import Refusal
+from ctlabel.pipelines.common import training
 from ctlabel.pipelines.common.options import Option, parse_options
 from ctlabel.pipelines.common.runtime import forward, on_device
 from ctlabel.pipelines.common.training import Budget, train_network
-from ctlabel.pipelines.common import training
 
 
 def fit(budget, fail_at=None):

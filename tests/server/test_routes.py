@@ -37,7 +37,8 @@ def test_info_is_what_the_viewers_need(client):
     assert "config" not in info
     assert info["labels"] == ["right_lung", "left_lung", "lung_nodule"]
     assert [(name, model["type"]) for name, model in info["models"].items()] == [
-        ("lung", "segmentation"), ("lung_nodule", "segmentation"), ("lung_nodule_click", "deepgrow"), ("saved", "segmentation"),
+        ("lung", "segmentation"), ("lung_nodule", "segmentation"), ("lung_nodule_click", "deepgrow"),
+        ("saved", "segmentation"),
     ]  # fmt: skip
     assert "not scored on real" in info["models"]["lung"]["description"]
     assert next(iter(info["train_stats"].values()))["best_metric"] == 0

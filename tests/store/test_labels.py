@@ -100,6 +100,13 @@ def test_labels_follow_a_moved_file(site, new_path, new_id):
     assert current(site, new_id) == {"right_lung": LUNG}
 
 
+def test_labels_find_their_scan_after_another_took_its_name(site):
+    submit(site, "ann", right_lung=LUNG)
+    (site.folder / "a.nii.gz").rename(site.folder / "old.nii.gz")
+    write(small_scan(9), site.folder / "a.nii.gz")
+    assert (current(site, "a"), current(site, "old")) == ({}, {"right_lung": LUNG})
+
+
 def test_a_copy_of_the_whole_folder_keeps_its_labels(site, tmp_path):
     submit(site, "ann", right_lung=LUNG)
     copy = Site(shutil.copytree(site.folder, tmp_path / "elsewhere", copy_function=shutil.copy))

@@ -1,9 +1,9 @@
 import pytest
 
 from ctlabel.errors import NotFound, Refusal
+from ctlabel.imaging.dicom_ct import dicom_slices, write_slices
 from ctlabel.imaging.volume import volume_from_image
 from ctlabel.store.site import Site
-from ctlabel.synthetic.dicom import dicom_slices, write_slices
 from tests.support.scans import reoriented, small_scan, write
 
 

@@ -50,7 +50,7 @@ def wait_for(condition, seconds, what):
 
 def answers(url):
     try:
-        return requests.get(url, timeout=10).ok
+        return requests.get(url, timeout=10, allow_redirects=False).ok
     except requests.RequestException:
         return False
 
@@ -84,7 +84,7 @@ class Server:
     def start(self):
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(self._command, stdout=log, stderr=log, env=self._env, cwd=self.log.parent)
-        wait_for(lambda: self.process.poll() is not None or answers(f"{self.url}/info/"), 180, "the server")
+        wait_for(lambda: self.process.poll() is not None or answers(self.url), 180, "the server")
         assert self.process.poll() is None, self.log.read_text()[-3000:]
         return self
 

@@ -12,7 +12,9 @@ from rich.table import Table
 
 from ctlabel.errors import Refusal
 
-Studies = Annotated[str, typer.Option("--studies", "-s", help="The studies folder, as given to the server.")]
+Studies = Annotated[
+    str, typer.Option("--studies", "-s", help="The studies folder or DICOMweb address, as given to the server.")
+]
 Options = Annotated[list[str] | None, typer.Option("--option", metavar="NAME=VALUE", help="A model's option.")]
 Author = Annotated[str | None, typer.Option(help="Recorded with the revisions.", show_default="your login name")]
 

@@ -22,7 +22,7 @@ def history(
     from ctlabel.store.site import Site
 
     site = Site(studies)
-    site.studies.refresh()
+    site.refresh_if_reachable()
     if study is not None and site.studies.find(study) is None:
         raise NotFound(f"There is no study {study!r}; `ctlabel history --studies {studies}` lists them.")
     if restore is not None:
@@ -65,7 +65,7 @@ def import_labels(
     partial: Annotated[bool, typer.Option(help="Not every lesion was annotated.")] = False,
     author: Author = None,
 ) -> None:
-    """Import labels: label files, or a MONAI Label, nnU-Net, Decathlon or LUNA16 folder."""
+    """Import labels: label files, DICOM SEG, RTSTRUCT, or a MONAI Label, nnU-Net, Decathlon or LUNA16 folder."""
     from ctlabel.datasets.cases import import_cases
     from ctlabel.datasets.layouts import find_cases
     from ctlabel.store.site import Site
@@ -74,7 +74,7 @@ def import_labels(
     failed = 0
     for outcome in import_cases(Site(studies), cases, author=author_or_login(author), partial=partial):
         failed += bool(outcome.problem)
-        say(f"{outcome.name}: {outcome.problem or '; '.join(map(str, outcome.entries))}", error=bool(outcome.problem))
+        say(f"{outcome.name}: {outcome.problem or '; '.join(outcome.details)}", error=bool(outcome.problem))
     if failed:
         raise Refusal(f"{failed} of {len(cases)} labels were not imported.")
 
@@ -83,7 +83,7 @@ def export_labels(
     studies: Studies,
     folder: Annotated[Path | None, typer.Argument(metavar="[OUT]", help="A new folder.")] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The same as OUT.")] = None,
-    layout: Annotated[str, typer.Option("--format", help="monailabel or nnunet.")] = "monailabel",
+    layout: Annotated[str, typer.Option("--format", help="monailabel, nnunet or seg.")] = "monailabel",
     structure: Annotated[list[str] | None, typer.Option(help="Only this one.", show_default="all")] = None,
 ) -> None:
     """Export the current labels with their images."""

@@ -26,7 +26,7 @@ def train(
     from ctlabel.store.site import Site
 
     pipeline, site = trained_pipeline(model), Site(studies)
-    site.studies.refresh()
+    site.refresh_if_reachable()
     runs, given = Runs(site), {**parse_pairs(option), **({} if seconds is None else {"seconds": seconds})}
     finished = threading.Event()
     with runs.exclusively(), progress_bar() as bar:
@@ -109,7 +109,7 @@ def evaluate(
     from ctlabel.store.site import Site
 
     site = Site(studies)
-    site.studies.refresh()
+    site.refresh_if_reachable()
     with progress_bar() as bar:
         task = bar.add_task(f"Scoring {model}")
         report = run(
@@ -129,9 +129,8 @@ def evaluate(
             ("False positives a scan", "Sensitivity"), [(r, f"{s:.3f} ({a:.3f} to {b:.3f})") for r, s, a, b in rates]
         )
         lesions = sum(len(scan.lesions) for scan in report.scans)
-        say(
-            f"FROC score {sum(row[1] for row in rates) / len(rates):.3f}, on {lesions} lesions in {len(report.scans)} scans."
-        )
+        score = sum(row[1] for row in rates) / len(rates)
+        say(f"FROC score {score:.3f}, on {lesions} lesions in {len(report.scans)} scans.")
     for note in report.notes:
         say(note)
     if output:

@@ -16,6 +16,7 @@ app = typer.Typer(
 )
 app.command()(predicting.predict)
 app.command()(serving.serve)
+app.command()(serving.ohif)
 app.command()(serving.samples)
 app.command()(labels.history)
 app.command("import")(labels.import_labels)

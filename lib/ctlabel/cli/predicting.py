@@ -22,9 +22,11 @@ def predict(
 ) -> None:
     """Run a model on one scan."""
     from ctlabel.engine.api import predict as run
+    from ctlabel.engine.result import is_seg
     from ctlabel.imaging.writing import output_extension
 
-    output_extension(output)
+    if not is_seg(output):
+        output_extension(output)
     if preview and preview.suffix.lower() != ".png":
         raise Refusal(f"--preview writes a PNG, but was given {preview.name}.")
     points, background_points = _points(point), _points(background)

@@ -1,4 +1,4 @@
-"""ctlabel serve and ctlabel samples."""
+"""ctlabel serve, ohif and samples."""
 
 from pathlib import Path
 from typing import Annotated
@@ -21,6 +21,25 @@ def serve(
     from ctlabel.server.launch import serve as start
 
     start(studies, host, port, [(name, value) for name, _, value in (pair.partition("=") for pair in conf or ())])
+
+
+def ohif(studies: Studies, port: Annotated[int, typer.Option(min=1, max=65535)] = 8000) -> None:
+    """Start a private Orthanc with a folder's scans, and the server with OHIF in front of it."""
+    from ctlabel.server.local_pacs import load_folder
+    from ctlabel.server.orthanc import Orthanc
+    from ctlabel.store.site import Site
+
+    site = Site(studies)
+    if site.pacs:
+        raise Refusal(f"{studies} is a PACS already; `ctlabel serve` offers OHIF for it.")
+    with Orthanc(site.state / "ohif") as orthanc:
+        for line in load_folder(orthanc, site):
+            say(line)
+        from ctlabel.server.launch import serve as start
+
+        say(f"\nOpen http://127.0.0.1:{port}/ohif/ once the server has started.")
+        say(f"Other commands reach the labels made here with --studies {orthanc.folder}\n")
+        start(str(orthanc.folder), "127.0.0.1", port, [])
 
 
 def samples(folder: Annotated[Path, typer.Argument(help="Where to write them.")]) -> None:

@@ -7,7 +7,6 @@ from pathlib import Path
 from ctlabel.errors import Refusal
 from ctlabel.imaging.label_files import Segments
 from ctlabel.imaging.volume import Volume
-from ctlabel.store.labels import Entry
 from ctlabel.store.site import Site
 
 
@@ -19,15 +18,17 @@ class LabelledCase:
     image: Path | None
     source: str
     segments: Callable[[Volume], Segments]
-    patient: str = ""
     searched_whole: bool = False  # an empty lesion then means that there is none
     outlined: bool = True
+    exact: bool = False  # its segments can overlap, so none hides another
+    note: str = ""
+    problem: str = ""
 
 
 @dataclass(frozen=True)
 class Imported:
     name: str
-    entries: list[Entry]
+    details: list[str]
     problem: str = ""
 
 
@@ -38,12 +39,12 @@ def import_cases(
     site.studies.refresh()
     for case in cases:
         try:
+            if case.problem:
+                raise Refusal(case.problem)
             study = site.studies.add_file(case.image, case.name) if case.image else case.name
             segments = case.segments(site.studies.volume(study))
             if not any(segments.values()) and not case.searched_whole:
                 raise Refusal(f"{case.source} is empty.")
-            if case.patient:
-                site.studies.set_patient(study, case.patient)
             entries = site.import_segments(
                 study,
                 segments,
@@ -52,8 +53,9 @@ def import_cases(
                 partial=partial,
                 empty_is_absent=case.searched_whole and not partial,
                 outlined=case.outlined,
+                exact=case.exact,
                 supersede=supersede,
             )
-            yield Imported(study, entries)
+            yield Imported(study, [*map(str, entries), *filter(None, [case.note])])
         except Refusal as refusal:
             yield Imported(case.name, [], str(refusal))

@@ -1,25 +1,28 @@
 """Recognising what `ctlabel import` was pointed at, and running an export."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ctlabel.datasets import luna16, monai_label, nnunet
+from ctlabel.datasets import dicom, luna16, monai_label, nnunet
 from ctlabel.datasets.cases import LabelledCase
 from ctlabel.errors import NotFound, Refusal, TooLarge
 from ctlabel.imaging.formats import split_extension
-from ctlabel.imaging.label_files import MAX_SEGMENTS, Names, read_segments
+from ctlabel.imaging.label_files import MAX_SEGMENTS, read_segments
+from ctlabel.imaging.reading import visible_files
 from ctlabel.store.site import Site
 from ctlabel.structures import name_key, standard_name
 
-EXPORTERS = {"monailabel": monai_label.export, "nnunet": nnunet.export}
+EXPORTERS = {"monailabel": monai_label.export, "nnunet": nnunet.export, "seg": dicom.export}
 
 
-def find_cases(source: Path, study: str | None, names: Names | None) -> list[LabelledCase]:
+def find_cases(source: Path, study: str | None, names: Mapping[int, str] | None) -> list[LabelledCase]:
     if not source.exists():
         raise NotFound(f"{source} does not exist.")
-    if source.is_file():
+    if split_extension(source)[1]:
         return [_label_file(source, study, names)]
-    if (source / "dataset.json").exists():
+    if source.is_file():
+        cases = list(dicom.find_cases([source], study, names))
+    elif (source / "dataset.json").exists():
         cases = list(nnunet.find_cases(source, names))
     elif (source / monai_label.FINAL).is_dir():
         cases = list(monai_label.find_cases(source, names))
@@ -27,8 +30,11 @@ def find_cases(source: Path, study: str | None, names: Names | None) -> list[Lab
         cases = list(luna16.find_cases(source))
     else:
         cases = [_label_file(path, None, names) for path in sorted(source.glob("[!.]*")) if split_extension(path)[1]]
+        cases += dicom.find_cases(sorted(visible_files(source)), study, names)
     if not cases:
-        raise Refusal(f"{source} holds no labels in a known layout: label files, MONAI Label, nnU-Net or LUNA16.")
+        raise Refusal(
+            f"{source} holds no labels in a known layout: label files, SEG, RTSTRUCT, MONAI Label, nnU-Net or LUNA16."
+        )
     return cases
 
 
@@ -42,7 +48,7 @@ def export_labels(
         raise Refusal(f"{folder} is not empty; export into a new folder, so that nothing is overwritten.")
     if folder.resolve().is_relative_to(site.folder) and not folder.resolve().is_relative_to(site.state):
         raise Refusal(f"{folder} is inside the studies folder, where the copies would be listed as new studies.")
-    site.studies.refresh()
+    site.refresh_if_reachable()
     stored = {name_key(name): name for revisions in site.labels.all_current().values() for name in revisions}
     if not stored:
         raise Refusal(f"{site.location} has no labels to export yet.")
@@ -56,6 +62,6 @@ def export_labels(
     return EXPORTERS[layout](site, sorted(site.labels.all_current(chosen))[: limit or None], sorted(chosen), folder)
 
 
-def _label_file(path: Path, study: str | None, names: Names | None) -> LabelledCase:
+def _label_file(path: Path, study: str | None, names: Mapping[int, str] | None) -> LabelledCase:
     name = study or split_extension(path)[0]
     return LabelledCase(name, None, path.name, lambda volume: read_segments(path, volume.stored_grid, names, path.name))

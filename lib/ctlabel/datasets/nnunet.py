@@ -31,7 +31,7 @@ def find_cases(folder: Path, names: Names | None) -> Iterator[LabelledCase]:
 
 
 def export(site: Site, studies: Sequence[str], structures: Sequence[str], folder: Path) -> Iterator[tuple[str, str]]:
-    """Yields each study with its problem, if any. nnU-Net takes 0 for background, so a study must have every structure."""
+    """Yields each study with its problem, if any. To nnU-Net, 0 is background, so a study needs every structure."""
     names, count = in_drawing_order(structures), 0
     for study in studies:
         try:

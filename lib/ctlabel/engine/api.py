@@ -38,7 +38,7 @@ def predict(
     volume = volume_from_image(image) if isinstance(image, sitk.Image) else read_volume(Path(image), series=series)
     engine, study = Engine(site), None
     if site and (model == SAVED or pipeline_named(model).needs):
-        site.studies.refresh()
+        site.refresh_if_reachable()
         study = site.studies.matching(volume)
     if site and model == SAVED:
         if study is None:

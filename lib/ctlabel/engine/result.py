@@ -9,7 +9,8 @@ import numpy as np
 import SimpleITK as sitk
 
 from ctlabel.errors import Refusal
-from ctlabel.files import write_text
+from ctlabel.files import replacing, write_text
+from ctlabel.imaging.dicom_seg import SegSegment, make_seg
 from ctlabel.imaging.formats import split_extension
 from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.volume import Volume
@@ -53,9 +54,13 @@ class Result:
     def save(self, path: str | Path) -> Path:
         """Write the label map, in the format of its extension, and the summary beside it as `<name>.json`."""
         path = Path(path)
-        if self.volume.path and path.exists() and path.samefile(self.volume.path):
+        inputs = [one.path for one in self.volume.series.slices] if self.volume.series else [self.volume.path]
+        if path.exists() and any(scan and path.samefile(scan) for scan in inputs):
             raise Refusal(f"{path} is the input scan; choose another name for the output.")
-        write_labels(self.upright_labels, self.volume.stored_grid, self.label_names, path)
+        if is_seg(path):
+            self._save_seg(path)
+        else:
+            write_labels(self.upright_labels, self.volume.stored_grid, self.label_names, path)
         write_text(summary_path(path), json.dumps(self.summary(), indent=2, ensure_ascii=False) + "\n")
         return path
 
@@ -66,6 +71,19 @@ class Result:
         title = f"{self.model} ({self.source}). {self.validation}"
         write_preview(self.volume, self.upright_labels, self.label_names, title, Path(path))
 
+    def _save_seg(self, path: Path) -> None:
+        if self.source == "saved":
+            raise Refusal("Write saved labels as DICOM SEG with `ctlabel export --format seg`, which keeps overlaps.")
+        name = f"ctlabel {self.model} {self.version}"
+        segments = [SegSegment(label, mask, "AUTOMATIC", name) for label, mask in self.masks().items()]
+        seg = make_seg(self.volume, segments, name)
+        with replacing(path) as draft:
+            seg.save_as(draft)
+
+
+def is_seg(output: Path) -> bool:
+    return output.suffix.lower() == ".dcm"
+
 
 def summary_path(output: Path) -> Path:
-    return output.with_name(f"{split_extension(output)[0]}.json")
+    return output.with_name(f"{output.stem if is_seg(output) else split_extension(output)[0]}.json")

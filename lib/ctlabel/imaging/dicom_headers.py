@@ -19,7 +19,7 @@ from ctlabel.imaging.formats import split_extension
 _PIXEL_DATA = 0x7FE00010
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _CT_CLASSES = ("1.2.840.10008.5.1.4.1.1.2", "1.2.840.10008.5.1.4.1.1.2.1", "1.2.840.10008.5.1.4.1.1.2.2")
-_DAMAGE = (
+DAMAGE = (
     InvalidDicomError, BytesLengthException, OSError, EOFError, ValueError, TypeError, LookupError,
     AttributeError, NotImplementedError, struct.error, zlib.error,
 )  # fmt: skip
@@ -70,7 +70,7 @@ def find_series(files: Iterable[Path], *, min_slices: int = 2) -> tuple[list[Ser
     for path in sorted(files):
         try:
             slices = _read_slices(path)
-        except _DAMAGE:
+        except DAMAGE:
             damaged.append(path)
             continue
         for one in slices:

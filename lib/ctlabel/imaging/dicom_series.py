@@ -1,5 +1,6 @@
 """Stacking a DICOM series into a volume, or saying why its slices do not form one."""
 
+from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
@@ -58,7 +59,7 @@ def read_series(series: Series, name: str) -> Volume:
         for k, one in members:
             frame = frames[one.frame]
             voxels[k] = np.clip(np.rint(frame) if frame.dtype.kind == "f" else frame, -32768, 32767)
-    return volume_from_array(voxels, grid, name)
+    return replace(volume_from_array(voxels, grid, name), series=series)
 
 
 def _check_even(series: Series, positions: np.ndarray, name: str) -> None:

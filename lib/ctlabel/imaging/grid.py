@@ -1,7 +1,7 @@
 """Where a scan's voxels lie in the patient.
 
 Arrays are indexed [k, j, i]; sizes, spacings and points are in SimpleITK's (i, j, k) order; space is LPS mm.
-The *upright* grid holds the same voxels reordered so that i runs to the patient's left, j to the back and k to the head.
+The *upright* grid holds the same voxels reordered so that i runs to the left, j to the back and k to the head.
 """
 
 from dataclasses import dataclass

@@ -45,7 +45,7 @@ def read_segments(path: Path, scan: Grid, names: Names | None, name: str) -> Seg
 def segments_of(
     voxels: np.ndarray, grid: Grid, scan: Grid, names: Names | None, fields: Mapping[str, str], name: str
 ) -> Segments:
-    layers = [_on_scan(_whole_numbers(voxels[..., n], name), grid, scan, name) for n in range(voxels.shape[-1])]
+    layers = [place_on_scan(_whole_numbers(voxels[..., n], name), grid, scan, name) for n in range(voxels.shape[-1])]
     boxes = {
         (n, value): box
         for n, layer in enumerate(layers)
@@ -65,7 +65,7 @@ def segments_of(
     masks: dict[str, Mask] = {}
     spellings: dict[str, str] = {}
     for (layer, value), given in table.items():
-        segment = spellings.setdefault(name_key(_checked_name(given, name)), _checked_name(given, name))
+        segment = spellings.setdefault(name_key(checked_name(given, name)), checked_name(given, name))
         if name_key(segment) not in _NOT_STRUCTURES:
             box = boxes.get((layer, value))
             masks[segment] = masks.get(segment, EMPTY) | (Mask.of(layers[layer][box] == value, box) if box else EMPTY)
@@ -84,7 +84,7 @@ def _whole_numbers(layer: np.ndarray, name: str) -> np.ndarray:
     return values.astype(np.uint8 if values.max() < 256 else np.uint16)
 
 
-def _on_scan(layer: np.ndarray, grid: Grid, scan: Grid, name: str) -> np.ndarray:
+def place_on_scan(layer: np.ndarray, grid: Grid, scan: Grid, name: str) -> np.ndarray:
     if layer.size == 1 and not layer.any():  # how Slicer saves a segmentation whose segments are all empty
         return layer
     if not _is_same_scans(grid.upright, scan.upright):
@@ -158,7 +158,7 @@ def _names_by_value(names: Names, values: set[int], name: str) -> Mapping[int, A
     return by_position if could_be_slicer else dict(zip(numbers, by_position.values(), strict=True))
 
 
-def _checked_name(given: Any, name: str) -> str:
+def checked_name(given: Any, name: str) -> str:
     if not isinstance(given, str) or not name_key(given) or not given.isprintable():
         raise Refusal(f"{name} has a segment with no usable name; give every segment a printable name.")
     if len(given) > MAX_NAME_LENGTH:

@@ -1,7 +1,7 @@
 """A CT scan in Hounsfield units, with its geometry."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
 from pathlib import Path
@@ -10,6 +10,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from ctlabel.errors import Refusal, TooLarge
+from ctlabel.imaging.dicom_headers import Series
 from ctlabel.imaging.grid import Grid
 
 MAX_VOXELS = 800_000_000
@@ -26,6 +27,7 @@ class Volume:
     stored_grid: Grid
     name: str = "the scan"
     path: Path | None = None
+    series: Series | None = field(default=None, repr=False)
 
     @property
     def grid(self) -> Grid:

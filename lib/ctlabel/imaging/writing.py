@@ -20,7 +20,7 @@ NAMES_FIELD = "ctlabel_names"
 def output_extension(path: Path) -> str:
     extension = split_extension(path)[1]
     if extension not in OUTPUT_EXTENSIONS:
-        raise Refusal(f"{path.name} has no known extension; use one of {', '.join(OUTPUT_EXTENSIONS)}.")
+        raise Refusal(f"{path.name} has no known extension; use one of {', '.join(OUTPUT_EXTENSIONS)} or .dcm.")
     return extension
 
 

@@ -13,13 +13,15 @@ from ctlabel.pipelines.common.pipeline import Pipeline
 from ctlabel.store.labels import Revision
 from ctlabel.store.site import Site
 
+STEPS = Option("steps", 0, "End sooner, after this many steps; 0 for no limit", limits=(0, 10**8))
+
 
 def training_options(site: Site, pipeline: Pipeline) -> tuple[Option, ...]:
     """The network's options default to those of the served version, which training then continues from."""
     learner, versions = pipeline.learner, Versions(site)
     served = versions.weights(learner, versions.served(learner.name)).settings
     seconds = Option("seconds", learner.default_seconds, "Time budget for fitting", limits=(1, 7 * 24 * 3600))
-    return (seconds, *(replace(o, default=o.parse(served.get(o.name, o.default))) for o in learner.options))
+    return (seconds, STEPS, *(replace(o, default=o.parse(served.get(o.name, o.default))) for o in learner.options))
 
 
 def labelled_studies(site: Site, pipeline: Pipeline, as_of: int | None = None) -> dict[str, dict[str, Revision]]:

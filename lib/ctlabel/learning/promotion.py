@@ -29,7 +29,7 @@ def mean_scores(scores: Sequence[HeldOutScore], *, corrected: bool) -> tuple[flo
 
 
 def judge(scores: Sequence[HeldOutScore], accepted_margin: float) -> tuple[bool, str]:
-    """Corrected labels must be matched better. Accepted ones favour the model that drew them, so they may fall a little."""
+    """Corrected labels must be matched better. Accepted ones favour the model that drew them, and may fall."""
     corrected, accepted = mean_scores(scores, corrected=True), mean_scores(scores, corrected=False)
     if corrected is None:
         return False, "Not served: no held-out patient has a corrected label."

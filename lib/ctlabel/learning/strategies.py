@@ -43,6 +43,7 @@ def next_unlabelled(site: Site, client: str, pipeline: Pipeline | None, *, infor
         try:
             site.studies.volume(study)
         except Unavailable:
+            site.leases.release(client, study)
             raise
         except Refusal:
             unusable.add(study)

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 import shutil
 import time
 from collections.abc import Callable, Mapping
@@ -42,7 +43,7 @@ def truth_of(site: Site, revisions: Mapping[str, Revision], shape: tuple[int, ..
 
 
 class Trainer:
-    """`case_of` gives a study's scan with the structures that the pipeline needs. The caller holds the training lock."""
+    """`case_of` gives a study's scan with the structures that the pipeline needs. Hold the training lock."""
 
     def __init__(self, site: Site, pipeline: Pipeline, run: Run, case_of: Callable[[str], Case]) -> None:
         self._site, self._learner, self._run, self._case_of = site, pipeline.learner, run, case_of
@@ -77,6 +78,7 @@ class Trainer:
         self._say(f"{'Resuming' if resuming else 'Fitting'} on {len(training)} studies; {len(held_out)} are held out.")
         budget = Budget(
             run.settings["seconds"],
+            run.settings["steps"] or math.inf,
             seed=run.id,
             checkpoints=self._runs.checkpoints(run),
             report=lambda done: self._report(PREPARED + (FITTED - PREPARED) * done),
@@ -151,7 +153,7 @@ class Trainer:
         return case, truth_of(self._site, revisions, case.volume.hu.shape)
 
     def _cache_folder(self, study: str) -> Path:
-        settings = {name: value for name, value in self._run.settings.items() if name != "seconds"}
+        settings = {name: value for name, value in self._run.settings.items() if name not in ("seconds", "steps")}
         key = (__version__, sorted(r.id for r in self._labelled[study].values()), sorted(settings.items()))
         return self._cache / hashlib.sha256(repr(key).encode()).hexdigest()[:24]
 

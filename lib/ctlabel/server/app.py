@@ -1,5 +1,6 @@
 """The MONAI Label app."""
 
+import json
 import logging
 import sys
 import time
@@ -14,17 +15,19 @@ from ctlabel import __version__
 from ctlabel.datasets.monai_label import read_in
 from ctlabel.engine.engine import Engine
 from ctlabel.engine.registry import SAVED, pipeline_named, trained_pipeline
-from ctlabel.errors import NotFound
+from ctlabel.errors import NotFound, Unavailable
 from ctlabel.imaging.formats import split_extension
 from ctlabel.server.appraiser import Appraiser
 from ctlabel.server.conf import Conf
 from ctlabel.server.datastore import SiteDatastore
 from ctlabel.server.folder_watch import FolderWatch
 from ctlabel.server.infer_tasks import ModelTask, SavedTask, SiteTask
+from ctlabel.server.pacs_sender import PacsSender
 from ctlabel.server.routes.install import install
 from ctlabel.server.strategy_task import InformativeStrategy, RandomStrategy, ResumeStrategy
 from ctlabel.server.supervisor import Supervisor
 from ctlabel.server.train_task import ModelTrainer
+from ctlabel.store.pacs.outbox import waiting
 from ctlabel.store.site import Site
 from ctlabel.store.studies import file_safe
 
@@ -48,19 +51,23 @@ class CtLabelApp(MONAILabelApp):
         self.supervisor = Supervisor(self.site, self._trainers, self.settings.retrain_after)
         self.appraiser = Appraiser(self.site, self.engine, self._trained, self._is_busy)
         self.repeaters = [self.watch.repeater, self.supervisor.repeater, self.appraiser.repeater]
+        self.sender = PacsSender(self.site, self.site.pacs) if self.site.pacs else None
+        if self.sender:
+            self.repeaters.append(self.sender.repeater)
 
     def init_datastore(self) -> SiteDatastore:
-        self.site.studies.refresh()
-        read_in(self.site)
+        if self.site.pacs is None:  # a PACS is listed in the background, so that the server starts while it is down
+            self.site.studies.refresh()
+            read_in(self.site)
         return self.store
 
     def init_infers(self) -> dict[str, SiteTask]:
         return {**{p.name: ModelTask(self.store, self.engine, p) for p in self._pipelines}, SAVED: self._saved}
 
     def init_trainers(self) -> dict[str, ModelTrainer]:
-        seconds = self.settings.train_seconds
         return {
-            p.name: ModelTrainer(self.site, p, seconds, lambda: self.supervisor.repeater.wake()) for p in self._trained
+            p.name: ModelTrainer(self.site, p, self.settings.training, lambda: self.supervisor.repeater.wake())
+            for p in self._trained
         }
 
     def init_strategies(self) -> dict[str, Any]:
@@ -74,11 +81,17 @@ class CtLabelApp(MONAILabelApp):
             repeater.start()
 
     def info(self) -> dict[str, Any]:
-        self.watch.catch_up(0.15)
+        if self.site.pacs is None:
+            self.watch.catch_up(0.15)
         info = super().info()
         # Viewers read only the first entry, so it is the run in progress, or else the latest.
         stats = sorted(info["train_stats"].items(), key=lambda item: _interest(item[1]))
-        return {**info, "labels": self._saved.listed_labels(), "train_stats": dict(stats)}
+        return {**info, "labels": self._saved.listed_labels(), "train_stats": dict(stats), **self._pacs_status()}
+
+    def on_save_label(self, image_id: str, label_id: str) -> None:
+        self.supervisor.repeater.wake()
+        if self.sender:
+            self.sender.repeater.wake()
 
     def infer(self, request: dict[str, Any], datastore: Any = None) -> dict[str, Any]:
         """`image` is a study's id, never a path."""
@@ -95,17 +108,31 @@ class CtLabelApp(MONAILabelApp):
             "trainer", self._trainers, trained_pipeline(model).name if model in self.settings.models else model
         )(request)
 
-    def next_sample(self, request: dict[str, Any]) -> dict[str, Any]:
+    def choose_study(self, request: dict[str, Any]) -> str | None:
         strategy = _named("strategy", self._strategies, request.get("strategy") or "random")
         self.watch.catch_up(10)
         with self.working():
             study = strategy(request, self.store)["id"]
-            if study is None:
-                return {}
-            path = Path(self.store.get_image_uri(study))
+        if study is None and self.watch.problem:
+            raise Unavailable(self.watch.problem)
+        return study
+
+    def dicom_uids(self, study_id: str) -> dict[str, str]:
+        """Empty unless the study is in the PACS."""
+        study = self.site.studies.get(study_id)
+        if not study.key.startswith("pacs:"):
+            return {}
+        place = json.loads(study.location)
+        return {"StudyInstanceUID": place["study"], "SeriesInstanceUID": place["series"], "PatientID": study.patient}
+
+    def next_sample(self, request: dict[str, Any]) -> dict[str, Any]:
+        study = self.choose_study(request)
+        if study is None:
+            return {}
+        path = Path(self.store.get_image_uri(study))
         # Slicer keeps downloads by name, so the name changes whenever the voxels do.
         name = f"{file_safe(study)}-{str(self.site.studies.get(study).fingerprint)[:8]}{split_extension(path)[1]}"
-        return {"id": study, "path": str(path), "name": name}
+        return {"id": study, "path": str(path), "name": name, **self.dicom_uids(study)}
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -116,6 +143,13 @@ class CtLabelApp(MONAILabelApp):
         finally:
             self._last_request = time.monotonic()
             self._requests.discard(token)
+
+    def _pacs_status(self) -> dict[str, Any]:
+        if self.sender is None:
+            return {}
+        return {
+            "pacs": {"waiting": len(waiting(self.site.index)), "problem": self.sender.problem or self.watch.problem}
+        }
 
     def _is_busy(self) -> bool:
         return (

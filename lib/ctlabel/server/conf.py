@@ -7,15 +7,17 @@ from typing import Any, Self
 
 from ctlabel.engine.registry import PIPELINES, SAVED, pipeline_named
 from ctlabel.errors import Refusal
+from ctlabel.learning.planning import STEPS
 from ctlabel.pipelines.common.options import Option
 
 RETRAIN_AFTER = Option(
     "retrain_after", 5, "New corrected studies that start a training; 0 for never", limits=(0, 10**6)
 )
-TRAIN_SECONDS = Option(
-    "train_seconds", 0, "Time budget of a training; 0 for each model's own", limits=(0, 7 * 24 * 3600)
+TRAINING = (
+    Option("train_seconds", 0, "Time budget of a training; 0 for each model's own", limits=(0, 7 * 24 * 3600)),
+    Option("train_steps", 0, "End a training sooner, after this many steps", limits=STEPS.limits),
 )
-_KEYS = ("models", "allow", "hosts", RETRAIN_AFTER.name, TRAIN_SECONDS.name, "server_mode")
+_KEYS = ("models", "allow", "hosts", RETRAIN_AFTER.name, *(option.name for option in TRAINING), "server_mode")
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Conf:
     allow: tuple[IPv4Network | IPv6Network, ...]
     hosts: tuple[str, ...]
     retrain_after: int
-    train_seconds: int
+    training: dict[str, int]
 
     @classmethod
     def parse(cls, conf: Mapping[str, Any]) -> Self:
@@ -36,11 +38,12 @@ class Conf:
             allow = tuple(ip_network(network, strict=False) for network in _items(conf.get("allow", "")))
         except ValueError as error:
             raise Refusal(f"--conf allow takes networks such as 192.168.1.0/24: {error}.") from error
-        numbers = (
-            int(option.parse(conf.get(option.name, option.default))) for option in (RETRAIN_AFTER, TRAIN_SECONDS)
-        )
+        numbers = {o.name: int(o.parse(conf.get(o.name, o.default))) for o in (RETRAIN_AFTER, *TRAINING)}
+        training = {o.name.removeprefix("train_"): numbers[o.name] for o in TRAINING if numbers[o.name]}
         hosts = tuple(host.lower() for host in _items(conf.get("hosts", "")))
-        return cls(tuple(name for name in PIPELINES if name in chosen), allow, hosts, *numbers)
+        return cls(
+            tuple(name for name in PIPELINES if name in chosen), allow, hosts, numbers[RETRAIN_AFTER.name], training
+        )
 
 
 def _items(text: Any) -> list[str]:

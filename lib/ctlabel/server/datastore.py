@@ -64,9 +64,8 @@ class SiteDatastore(Datastore):
             raise Refusal(f"The image id {image_id!r} is a path; give the scan a plain name.")
         study = self.site.studies.add_upload(volume, image_id)
         # Slicer uploads once for each time it opens a file. If it ran no model this time, older bases are stale.
-        if not self.open_scans.became_study(volume, study, client.key) and not self.site.leases.is_live(
-            client.key, study
-        ):
+        was_open = self.open_scans.became_study(volume, study, client.key)
+        if not was_open and client.key not in self.site.leases.holders(study):
             self.site.leases.open(client.key, study)
         self.site.leases.set_alias(client.key, image_id, study)
         return study

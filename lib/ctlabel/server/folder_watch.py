@@ -1,9 +1,13 @@
 """Noticing new studies without a restart."""
 
+import logging
 import time
 
+from ctlabel.errors import Unavailable
 from ctlabel.server.background import Repeater
 from ctlabel.store.site import Site
+
+logger = logging.getLogger(__name__)
 
 IDLE_SECONDS = 5
 REST_FACTOR = 10  # a large archive is looked through for at most a tenth of the time
@@ -14,6 +18,7 @@ class FolderWatch:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._took = self._previous = self._tidied_at = 0.0
+        self.problem = ""
         self.repeater = Repeater("Study listing", self._step, retry_seconds=IDLE_SECONDS)
 
     def catch_up(self, wait_seconds: float) -> None:
@@ -22,9 +27,16 @@ class FolderWatch:
             self.repeater.wake(wait_seconds=wait_seconds)
 
     def _step(self) -> float:
-        started = time.thread_time()
-        self._site.studies.refresh()
-        took = time.thread_time() - started
+        started = time.monotonic()
+        try:
+            self._site.studies.refresh()
+            self.problem = ""
+        except Unavailable as error:
+            if str(error) != self.problem:
+                logger.warning("%s", error)
+            self.problem = str(error)
+            return IDLE_SECONDS
+        took = time.monotonic() - started
         # Reading new series is slow once; only two slow looks in a row mean a large archive.
         self._took, self._previous = min(took, self._previous), took
         if time.time() - self._tidied_at > 3600:

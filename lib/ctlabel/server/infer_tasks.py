@@ -22,35 +22,11 @@ from ctlabel.structures import BY_NAME, in_drawing_order, standard_name
 
 RESULT_EXTENSIONS = (".nrrd", ".nii.gz", ".nii", ".mha", ".seg.nrrd")
 # What viewers and MONAI Label add to every request. `save_label` is among them: a model's result is never stored.
-VIEWER_KEYS = frozenset(
-    [
-        "client",
-        "client_id",
-        "model",
-        "image",
-        "volume",
-        "session_id",
-        "description",
-        "device",
-        "label",
-        "label_info",
-        "label_names",
-        "foreground",
-        "background",
-        "roi",
-        "slice",
-        "reset_state",
-        "save_label",
-        "label_tag",
-        "restore_label_idx",
-        "result_extension",
-        "result_dtype",
-        "result_compress",
-        "strategy",
-        "logging",
-        "timeout",
-    ]
-)
+VIEWER_KEYS = frozenset({
+    "client", "client_id", "model", "image", "volume", "shown", "session_id", "description", "device", "label",
+    "label_info", "label_names", "foreground", "background", "roi", "slice", "reset_state", "save_label", "label_tag",
+    "restore_label_idx", "result_extension", "result_dtype", "result_compress", "strategy", "logging", "timeout",
+})  # fmt: skip
 
 
 def own_options(request: Mapping[str, Any]) -> dict[str, Any]:
@@ -128,7 +104,7 @@ class ModelTask(SiteTask):
             options=own_options(request),
             points=points[0],
             background_points=points[1],
-            previous=self._last_served(study, volume, client) if clicking else None,
+            previous=self._shown(study, volume, client, request) if clicking else None,
         )
         name = f"{result.model} {result.version}"
         bases = {
@@ -138,7 +114,10 @@ class ModelTask(SiteTask):
         self._site.leases.add_bases(client.key, study, volume, bases)
         return result
 
-    def _last_served(self, study: str, volume: Volume, client: Client) -> Mask | None:
+    def _shown(self, study: str, volume: Volume, client: Client, request: dict[str, Any]) -> Mask | None:
+        """The OHIF add-on says what it shows. Of Slicer, only what it was last served is known."""
+        if isinstance(request.get("shown"), Mask):
+            return request["shown"]
         structure = self._pipeline.labels[0]
         served = self._site.leases.bases(client.key, study, volume, structure).get(structure)
         return served[-1].mask if served else None

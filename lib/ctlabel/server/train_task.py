@@ -18,10 +18,10 @@ PROGRESS_STEPS = 100  # viewers draw progress from a count of epochs
 
 
 class ModelTrainer(TrainTask):
-    def __init__(self, site: Site, pipeline: Pipeline, seconds: int, on_queued: Callable[[], None]) -> None:
+    def __init__(self, site: Site, pipeline: Pipeline, defaults: dict[str, int], on_queued: Callable[[], None]) -> None:
         super().__init__(f"Retrain {pipeline.name} from the submitted labels; it is served only if it does better")
         self.pipeline, self._site, self._on_queued = pipeline, site, on_queued
-        self._defaults = {"seconds": seconds} if seconds else {}
+        self._defaults = defaults
 
     def config(self) -> dict[str, Any]:
         return {**viewer_config(training_options(self._site, self.pipeline)), **self._defaults}

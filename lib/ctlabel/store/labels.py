@@ -81,7 +81,9 @@ class Labels:
             current = _current(connection, study, volume.fingerprint)
             for name, reading in readings.items():
                 old, new = current.get(name), None
-                verdict = settle(reading, author, old and Standing(old.id, old.kind, old.author, digest_in(old.mask)))
+                verdict = settle(
+                    reading, author, Standing(old.id, old.kind, old.author, digest_in(old.mask)) if old else None
+                )
                 if old and not supersede:
                     verdict = replace(verdict, in_force=False, conflict=True)
                 if verdict.record:

@@ -47,9 +47,9 @@ class Leases:
     def release(self, client: str, study: str) -> None:
         self._index.change("UPDATE leases SET expires = ? WHERE client = ? AND study = ?", time.time(), client, study)
 
-    def is_live(self, client: str, study: str) -> bool:
-        query = "SELECT 1 FROM leases WHERE client = ? AND study = ? AND expires > ?"
-        return bool(self._index.rows(query, client, study, time.time()))
+    def holders(self, study: str) -> set[str]:
+        query = "SELECT client FROM leases WHERE study = ? AND expires > ?"
+        return {row[0] for row in self._index.rows(query, study, time.time())}
 
     def drop_bases(self, client: str, study: str, structures: Iterable[str]) -> None:
         """The viewer has been sent these segments empty."""
@@ -62,7 +62,8 @@ class Leases:
         files = {name: self._files.write(base.mask, volume.grid, fingerprint) for name, base in bases.items()}
         with self._index.transaction() as connection:
             connection.execute(
-                "INSERT INTO leases VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET fingerprint = ?3, expires = ?5",
+                "INSERT INTO leases VALUES (?1, ?2, ?3, ?4, ?5)"
+                " ON CONFLICT DO UPDATE SET fingerprint = ?3, expires = ?5",
                 (client, study, fingerprint, now, now + LEASE_SECONDS),
             )
             for name, base in bases.items():
@@ -99,7 +100,8 @@ class Leases:
     def model_results(self, study: str, volume: Volume) -> dict[str, list[Base]]:
         """The latest few results of each structure that whole-scan models drew on this study, for anyone."""
         rows = self._index.rows(
-            "SELECT * FROM (SELECT *, row_number() OVER (PARTITION BY structure ORDER BY MAX(id) DESC) AS age FROM bases"
+            "SELECT * FROM"
+            " (SELECT *, row_number() OVER (PARTITION BY structure ORDER BY MAX(id) DESC) AS age FROM bases"
             " WHERE study = ? AND fingerprint = ? AND origin = 'model' GROUP BY structure, mask) WHERE age <= ?",
             study, volume.fingerprint, MODEL_RESULTS_COMPARED,
         )  # fmt: skip

@@ -1,4 +1,4 @@
-"""Which patient each study belongs to: from patients.csv, else DICOM or an importer, else the study by itself."""
+"""Which patient each study belongs to: from patients.csv, else DICOM, else the study by itself."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -4,8 +4,9 @@ Everything here is pure: `interpret` reads a submit against its bases, and `sett
 label that is current.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -67,14 +68,20 @@ def interpret(
     submitted: Mapping[str, Mask],
     bases: Mapping[str, Sequence[Base]],
     model_results: Mapping[str, Sequence[Base]] | None = None,
+    *,
+    exact: bool = False,
 ) -> dict[str, Reading]:
-    """`submitted` is in drawing order and `bases` oldest first. `model_results` is what models drew for anyone."""
+    """`submitted` is in drawing order and `bases` oldest first. `model_results` is what models drew for anyone.
+
+    An `exact` submit was never flattened and holds only the segments that it means: nothing is hidden or deleted.
+    """
     shown = {name: served[-1].mask for name, served in bases.items() if served}
-    deleted = in_drawing_order(shown.keys() - submitted.keys())
-    return {
-        name: _read(name, submitted, shown, bases.get(name, ()), (model_results or {}).get(name, ()))
-        for name in (*submitted, *deleted)
-    }
+    deleted = [] if exact else in_drawing_order(shown.keys() - submitted.keys())
+    readings = {}
+    for name in (*submitted, *deleted):
+        uncover = partial(_uncovered, name, *(({name: submitted[name]}, {}) if exact else (submitted, shown)))
+        readings[name] = _read(name, uncover, bases.get(name, ()), (model_results or {}).get(name, ()))
+    return readings
 
 
 def settle(reading: Reading, author: str, current: Standing | None) -> Verdict:
@@ -93,16 +100,10 @@ def settle(reading: Reading, author: str, current: Standing | None) -> Verdict:
     return Verdict(record=True, conflict=not (same or own or seen or current.kind == "accepted"))
 
 
-def _read(
-    name: str,
-    submitted: Mapping[str, Mask],
-    shown: Mapping[str, Mask],
-    bases: Sequence[Base],
-    model_results: Sequence[Base],
-) -> Reading:
+def _read(name: str, uncover: Callable[[Mask], Mask], bases: Sequence[Base], model_results: Sequence[Base]) -> Reading:
     base = bases[-1] if bases else None
     seen = frozenset(earlier.revision for earlier in bases if earlier.revision is not None)
-    mask = _uncovered(name, submitted, shown, base.mask if base else EMPTY)
+    mask = uncover(base.mask if base else EMPTY)
     if base and base.origin in ("saved", "submit") and mask == base.mask:
         return Reading(None, reason="unchanged")
     start = next((earlier for earlier in reversed(bases) if earlier.origin != "clicks"), base)
@@ -113,7 +114,7 @@ def _read(
             return Reading("absent", EMPTY, source, changed, seen)
         return Reading(None, reason="empty, so not annotated")
     for result in (*reversed(bases), *model_results):
-        if result.origin == "model" and _uncovered(name, submitted, shown, result.mask) == result.mask:
+        if result.origin == "model" and uncover(result.mask) == result.mask:
             return Reading("accepted", result.mask, result.name, 0, seen)
     kind: Kind = "partial" if bases and not any(earlier.complete for earlier in bases) else "edited"
     return Reading(kind, mask, source, changed, seen)

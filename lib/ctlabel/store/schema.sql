@@ -32,6 +32,7 @@ CREATE TABLE revisions (
     in_force INTEGER NOT NULL
 );
 CREATE INDEX revisions_by_study ON revisions (study, structure);
+CREATE TABLE sent_to_pacs (study TEXT PRIMARY KEY, revision INTEGER NOT NULL);
 CREATE TABLE imported_files (path TEXT PRIMARY KEY, stamp TEXT NOT NULL);
 
 CREATE TABLE leases (

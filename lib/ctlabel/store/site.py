@@ -1,11 +1,13 @@
 """One site's studies and everything recorded about them."""
 
+import contextlib
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ctlabel.errors import NotFound, Refusal
+from ctlabel.errors import NotFound, Refusal, Unavailable
 from ctlabel.imaging.label_files import Segments
 from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.volume import Volume
@@ -13,6 +15,8 @@ from ctlabel.store.folder_source import FolderSource
 from ctlabel.store.index import Index
 from ctlabel.store.labels import Entry, Labels
 from ctlabel.store.leases import Leases
+from ctlabel.store.pacs.connection import SETTINGS_NAME, Pacs
+from ctlabel.store.pacs.source import PacsSource
 from ctlabel.store.patients import TABLE_NAME, Patient, patients_of
 from ctlabel.store.rules import Base, interpret
 from ctlabel.store.studies import Studies
@@ -22,17 +26,33 @@ STATE_VARIABLE = "CTLABEL_STATE"
 
 
 class Site:
+    """`studies` is a folder of scans, a DICOMweb address, or a state folder whose pacs.json names one."""
+
     def __init__(self, studies: str | Path) -> None:
-        folder = Path(studies).expanduser().resolve()
-        if not folder.is_dir():
-            raise NotFound(f"The studies folder {studies} does not exist.")
-        self.location = str(folder)
-        self.folder = folder
-        self.state = Path(os.environ.get(STATE_VARIABLE) or folder / ".ctlabel").resolve()
+        self.pacs: Pacs | None = None
+        if str(studies).startswith(("http://", "https://")):
+            self.pacs = Pacs.at(str(studies).strip())
+            name = re.sub(r"[^\w.]+", "-", self.pacs.url.partition("://")[2])
+            self.state = self.folder = Path(os.environ.get(STATE_VARIABLE) or Path.home() / ".ctlabel" / name).resolve()
+            self.location = self.pacs.url
+        else:
+            self.folder = Path(studies).expanduser().resolve()
+            if not self.folder.is_dir():
+                raise NotFound(f"The studies folder {studies} does not exist.")
+            self.state = Path(os.environ.get(STATE_VARIABLE) or self.folder / ".ctlabel").resolve()
+            if (self.folder / SETTINGS_NAME).exists():
+                self.pacs, self.state = Pacs.described_in(self.folder / SETTINGS_NAME), self.folder
+            self.location = str(self.folder)
         self.index = Index(self.state)
-        self.studies = Studies(self.index, self.state, FolderSource(folder, self.index))
+        source = PacsSource(self.pacs, self.index, self.state) if self.pacs else FolderSource(self.folder, self.index)
+        self.studies = Studies(self.index, self.state, source)
         self.labels = Labels(self.index, self.state)
         self.leases = Leases(self.index, self.state)
+
+    def refresh_if_reachable(self) -> None:
+        """For work that needs only what is stored here. With the PACS down, the last listing stands."""
+        with contextlib.suppress(Unavailable):
+            self.studies.refresh()
 
     def patients(self) -> dict[str, Patient]:
         return patients_of(self.studies.all(), self.folder / TABLE_NAME)
@@ -44,12 +64,14 @@ class Site:
             for name, r in self.labels.current(study).items()
         }
 
-    def submit(self, study: str, volume: Volume, segments: Segments, *, client: str, author: str) -> list[Entry]:
+    def submit(
+        self, study: str, volume: Volume, segments: Segments, *, client: str, author: str, exact: bool = False
+    ) -> list[Entry]:
         """A viewer's submit, read against what that viewer was served. It is on disk when this returns."""
         self.leases.check_same_image(client, study, volume)
         segments = self.labels.as_first_spelt(segments)
         bases = self.leases.bases(client, study, volume)
-        readings = interpret(segments, bases, self.leases.model_results(study, volume))
+        readings = interpret(segments, bases, self.leases.model_results(study, volume), exact=exact)
         if not any(segments.values()) and not any(r.kind or r.reason == "unchanged" for r in readings.values()):
             raise Refusal(f"Every segment is empty, so nothing was saved for {study}. Run a model or paint first.")
         entries = self.labels.record(study, volume, readings, author)
@@ -74,6 +96,7 @@ class Site:
         partial: bool = False,
         empty_is_absent: bool = False,
         outlined: bool = True,
+        exact: bool = False,
         supersede: bool = True,
     ) -> list[Entry]:
         """Labels from a file. What is saved already serves as the base, so importing an export changes nothing."""
@@ -81,7 +104,7 @@ class Site:
         segments = self.labels.as_first_spelt(segments)
         saved = {name: base for name, base in self.saved(study).items() if name in segments}
         bases = {name: [replace(base, origin="submit", revision=None, complete=True)] for name, base in saved.items()}
-        readings = interpret(segments, bases)
+        readings = interpret(segments, bases, exact=exact)
         for name, reading in readings.items():
             kind = "partial" if partial and reading.kind else reading.kind
             if empty_is_absent and is_lesion(name) and not segments[name] and reading.reason != "unchanged":

@@ -16,6 +16,7 @@ from cachetools import LRUCache
 
 from ctlabel.errors import NotFound, Refusal, Unavailable
 from ctlabel.imaging.grid import Grid
+from ctlabel.imaging.reading import read_volume
 from ctlabel.imaging.volume import Volume
 from ctlabel.imaging.writing import write_image
 from ctlabel.store.folder_source import FolderSource, LinkedFiles, file_stamp
@@ -68,7 +69,7 @@ class Studies:
             self.refresh()
             study = self.find(study_id)
         if study is None or not study.present:
-            raise NotFound(f"There is no study {study_id[:MAX_ID_LENGTH]!r} in the studies folder.")
+            raise NotFound(f"There is no study {study_id[:MAX_ID_LENGTH]!r}.")
         return study
 
     def volume(self, study_id: str, *, keep: bool = True) -> Volume:
@@ -91,6 +92,13 @@ class Studies:
             with self._cache_lock:
                 self._volumes[study.key, stamp] = volume
         return volume
+
+    def volume_with_slices(self, study_id: str) -> Volume:
+        """Read anew, as the slice files of a volume kept in memory may have left the PACS cache."""
+        study = self.get(study_id)
+        with self._cache_lock:
+            self._volumes.pop((study.key, study.stamp), None)
+        return self.volume(study_id, keep=False)
 
     def plain_file(self, study: Study) -> Path | None:
         """The study's own file, if it has one."""
@@ -133,21 +141,19 @@ class Studies:
         return study.id
 
     def add_file(self, path: Path, name: str) -> str:
-        """The study that an image file is, listed where it lies if it is outside the studies folder."""
+        """The study that an image file is. A file outside the studies folder is listed where it lies."""
         path = path.parent.resolve() / path.name
-        found = LinkedFiles.found(path, name)
+        found, folder = LinkedFiles.found(path, name), self.source
+        own_key = folder.file_key(path) if isinstance(folder, FolderSource) and path.is_relative_to(folder.root) else ""
+        if rows := self._index.rows("SELECT id FROM studies WHERE key IN (?, ?) AND present", own_key, found.key):
+            return rows[0][0]
+        if not path.is_file():
+            raise NotFound(f"Its image {path} does not exist.")
+        if self.find(name) and (same := self.matching(read_volume(path), name)):
+            return same
         with self._index.transaction() as connection:
-            if isinstance(self.source, FolderSource) and path.is_relative_to(self.source.root):
-                row = connection.execute(
-                    "SELECT id FROM studies WHERE key = ?", (self.source.file_key(path),)
-                ).fetchone()
-                if row:
-                    return row[0]
-            _register(connection, [found])
+            _register(connection, [found], reuse_ids=False)
             return connection.execute("SELECT id FROM studies WHERE key = ?", (found.key,)).fetchone()[0]
-
-    def set_patient(self, study_id: str, patient: str) -> None:
-        self._index.change("UPDATE studies SET patient = ? WHERE id = ?", patient, study_id)
 
     def update_info(self, study_id: str, info: dict[str, Any]) -> None:
         self._index.change(
@@ -174,12 +180,19 @@ class Studies:
             values = (volume.fingerprint, json.dumps(asdict(volume.grid)), study.id)
             connection.execute("UPDATE studies SET fingerprint = ?, grid = ?, problem = NULL WHERE id = ?", values)
             earlier = connection.execute(
-                "SELECT id FROM studies WHERE fingerprint = ? AND NOT present", values[:1]
+                "SELECT study FROM revisions WHERE fingerprint = ?1 AND study NOT IN"
+                " (SELECT id FROM studies WHERE fingerprint = ?1 AND present) AND NOT EXISTS"
+                " (SELECT 1 FROM revisions WHERE fingerprint = ?1 AND study = ?2) ORDER BY id DESC",
+                (volume.fingerprint, study.id),
             ).fetchone()
-            if earlier and not connection.execute("SELECT 1 FROM revisions WHERE study = ?", (study.id,)).fetchone():
-                connection.execute("UPDATE revisions SET study = ? WHERE study = ?", (study.id, earlier[0]))
-                connection.execute("UPDATE OR IGNORE splits SET study = ? WHERE study = ?", (study.id, earlier[0]))
-                connection.execute("DELETE FROM studies WHERE id = ?", (earlier[0],))
+            if earlier:
+                names = (study.id, earlier[0])
+                connection.execute(
+                    "UPDATE revisions SET study = ? WHERE study = ? AND fingerprint = ?", (*names, volume.fingerprint)
+                )
+                connection.execute(
+                    "INSERT OR REPLACE INTO splits SELECT model, ?, role FROM splits WHERE study = ?", names
+                )
 
 
 def file_safe(name: str) -> str:
@@ -204,7 +217,8 @@ def _register(connection: sqlite3.Connection, found: Sequence[Found], *, reuse_i
             name = next(choice for choice in choices if choice not in taken)
             taken.add(name)
             connection.execute(
-                "INSERT INTO studies (id, key, location, stamp) VALUES (?1, ?2, '', '') ON CONFLICT (id) DO UPDATE SET key = ?2",
+                "INSERT INTO studies (id, key, location, stamp) VALUES (?1, ?2, '', '')"
+                " ON CONFLICT (id) DO UPDATE SET key = ?2",
                 (name, one.key),
             )
         connection.execute(

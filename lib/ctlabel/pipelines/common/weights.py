@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 
 from ctlabel.errors import Refusal
 from ctlabel.files import replacing
@@ -48,7 +48,7 @@ class Weights:
 
     def save(self, path: Path) -> None:
         with replacing(path) as draft:
-            save_file(self.tensors, draft, {"settings": json.dumps(self.settings)})
+            draft.write_bytes(save(self.tensors, {"settings": json.dumps(self.settings)}))
 
     def fits(self, part: str, network: torch.nn.Module) -> bool:
         own = {name: tensor.shape for name, tensor in self.tensors.items() if name.startswith(f"{part}.")}

@@ -8,8 +8,7 @@ from ctlabel.imaging.morphology import largest_component, opening
 
 TISSUE_HU = -400
 TABLE_SHELL_MM = 3.0  # opening by this radius detaches the table, blankets and leads
-# Aerated lung is denser than the air around the patient, even in emphysema.
-LUNG_MEDIAN_HU = (-960, -450)
+MAX_LUNG_HU = -450
 
 
 def body_mask(hu: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
@@ -28,7 +27,7 @@ def body_mask(hu: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
         cv2.fillConvexPoly(hull, cv2.convexHull(np.concatenate(outlines)), 1)
         for part in np.unique(parts[rim & (parts > 0)]):
             pixels = parts == part
-            inside[part] = hull[pixels].mean() > 0.4 and _looks_like_lung(hu[k][pixels])
+            inside[part] = _is_cut_lung(np.median(hu[k][pixels]), hull[pixels].mean())
         body[k] |= inside[parts]
     return body
 
@@ -48,5 +47,6 @@ def _beyond_view(hu: np.ndarray) -> np.ndarray:
     return (highest - hu.min(axis=0) < 1) & (highest < -990)
 
 
-def _looks_like_lung(values: np.ndarray) -> bool:
-    return bool(LUNG_MEDIAN_HU[0] + 20 < np.median(values) < LUNG_MEDIAN_HU[1])
+def _is_cut_lung(median_hu: float, share_within_body: float) -> bool:
+    """A mattress can be as dense as a dark lung, but does not lie between the ribs and the spine."""
+    return (-940 if share_within_body > 0.4 else -895) < median_hu < MAX_LUNG_HU

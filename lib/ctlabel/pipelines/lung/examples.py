@@ -23,7 +23,7 @@ def labelled_example(thresholded: Thresholded, lungs: np.ndarray, known: np.ndar
 def diseased_example(
     thresholded: Thresholded, lungs: np.ndarray, known: np.ndarray, pixels: int, rng: np.random.Generator
 ) -> Example:
-    """Disease goes only where label and thresholding agree, so that a site's own conventions stay as they were drawn."""
+    """Disease goes only where label and thresholding agree, so that a site's own conventions stay as drawn."""
     agreed = np.where(lungs == thresholded.lungs, lungs, 0)
     chest = DiseasedChest.healthy(thresholded.grid, thresholded.hu, agreed)
     chest.insert_some(rng)

@@ -42,7 +42,7 @@ def _wall_nodules(hu: np.ndarray, lung: np.ndarray, hilum: np.ndarray, spacing_m
         surface = dilate(dent, 1, 1) & ~dent
         in_lung = lung[box][surface].mean() >= MIN_LUNG_CONTACT
         if in_lung and not hilum[box][dent].any() and np.mean(hu[box][dent] > BONE_HU) < 0.3:
-            nodules[box] |= _convex_in_slices(dent | (surface & lung[box]))
+            nodules[box] |= _convex_in_slices(dent | surface)
     return nodules
 
 

@@ -7,7 +7,7 @@ import torch
 from scipy import ndimage
 
 from ctlabel.imaging.grid import bounding_box
-from ctlabel.imaging.morphology import components, connected_to, fill_holes
+from ctlabel.imaging.morphology import connected_to, fill_holes
 from ctlabel.imaging.resampling import resample
 from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.lung.classical import Thresholded
@@ -16,7 +16,6 @@ from ctlabel.pipelines.lung.slices import Design, Stack, stack_of
 SLICES_AT_ONCE = 8
 SMOOTHING_Z_MM = 2.5
 CLEAR_CHANGE = 0.3  # of a voxel; a smaller disagreement with thresholding is only the coarser grid
-MIN_ISLAND_ML = 5
 
 
 @dataclass(frozen=True)
@@ -60,19 +59,17 @@ def merge(thresholded: Thresholded, refined: Refined) -> np.ndarray:
         lungs[zone & ~inside & (lungs == side)] = 0
         lungs[zone & inside] = side
     for side in (1, 2):
-        _tidy(lungs, side, thresholded, fine.voxel_ml)
+        _tidy(lungs, side, thresholded)
     return lungs
 
 
-def _tidy(lungs: np.ndarray, side: int, thresholded: Thresholded, voxel_ml: float) -> None:
-    """Drop small islands that the network added, and close the gaps that it left between a mass and the lung."""
+def _tidy(lungs: np.ndarray, side: int, thresholded: Thresholded) -> None:
+    """Close the gaps left between a mass and its lung. Drop what touches no aerated lung, as after a pneumonectomy."""
     box = bounding_box(lungs == side, 1)
     if box is None:
         return
     lung, before = lungs[box] == side, thresholded.lungs[box] == side
-    if not (lung & ~before).any():
-        return
-    parts, sizes = components(lung)
-    kept = (sizes * voxel_ml >= MIN_ISLAND_ML)[parts] | connected_to(lung, before)
-    lungs[box][lung & ~kept] = 0
-    lungs[box][fill_holes(kept) & ~before & (lungs[box] == 0) & ~thresholded.airways[box]] = side
+    if (lung & ~before).any():
+        kept = connected_to(lung, thresholded.lungs[box] > 0) & before.any()
+        lungs[box][lung & ~kept] = 0
+        lungs[box][fill_holes(kept) & ~before & (lungs[box] == 0) & ~thresholded.airways[box]] = side

@@ -4,12 +4,13 @@ import numpy as np
 from scipy import ndimage
 
 from ctlabel.imaging.grid import bounding_box
-from ctlabel.imaging.morphology import components, connected_to, dilate, erode
-from ctlabel.pipelines.lung.body import LUNG_MEDIAN_HU
+from ctlabel.imaging.morphology import components, connected_to, dilate, erode, fill_holes
+from ctlabel.pipelines.lung.body import MAX_LUNG_HU
 
 RIGHT, LEFT = 1, 2
 NECK_MM = 2.6  # thinner links, such as to bowel gas through a blurred diaphragm, do not join two parts
 MIN_PART_ML = 10
+MIN_VESSELS_PER_DM2 = 2  # cross-sections in an axial slice
 MIN_SKIN_DEPTH_MM = 4
 JUNCTION_REACH_MM = 60
 MAX_JUNCTION_MM = 45  # a longer cut through air, on average over the slices, runs through one lung
@@ -51,14 +52,11 @@ def split_sides(hu: np.ndarray, lungs: np.ndarray, midline_x: float, spacing_mm:
 
 def _has_lung_texture(hu: np.ndarray, core: np.ndarray, spacing_mm: np.ndarray) -> bool:
     """Gas in the gut, a sinus or a mattress is darker than lung, or has no vessels running through it."""
-    values = hu[core]
-    median = np.median(values)
-    if median > LUNG_MEDIAN_HU[1]:
-        return False
-    if median > -930:
-        return True
-    interior = hu[erode(core, 3, spacing_mm)]
-    return bool(median > -985 and interior.size and np.mean(interior > median + 120) > 0.02)
+    median = np.median(hu[core])
+    if not -985 < median <= -930:
+        return bool(-930 < median < MAX_LUNG_HU)
+    vessels = sum(ndimage.label(fill_holes(plane) & ~plane)[1] for plane in core[::4])
+    return bool(vessels > MIN_VESSELS_PER_DM2 * np.count_nonzero(core[::4]) * spacing_mm[1] * spacing_mm[2] / 1e4)
 
 
 def _level_with(box: tuple[slice, ...], main: tuple[slice, ...]) -> bool:
@@ -67,7 +65,7 @@ def _level_with(box: tuple[slice, ...], main: tuple[slice, ...]) -> bool:
 
 
 def _cut(hu: np.ndarray, mask: np.ndarray, midline_x: float, spacing_mm: np.ndarray) -> np.ndarray | None:
-    """Sides by the brightest front-to-back path in each slice; None if the mask is one lung that crosses the midline."""
+    """Sides by the brightest front-to-back path in each slice; None if it is one lung across the midline."""
     reach = JUNCTION_REACH_MM / spacing_mm[2]
     band = slice(max(int(midline_x - reach), 0), int(midline_x + reach))
     offset = (np.arange(mask.shape[2])[band] - midline_x) / reach

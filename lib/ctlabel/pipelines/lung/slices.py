@@ -1,7 +1,7 @@
 """The stack of axial slices that the U-Net sees, and what thresholding tells it about each."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -37,7 +37,9 @@ class Design:
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> Self:
-        return cls(**{field.name: type(field.default)(settings[field.name]) for field in fields(cls)})
+        return cls(
+            settings["features"], settings["depth"], settings["width"], int(settings["pixels"]), settings["hints"]
+        )
 
     def network(self) -> UNet2d:
         channels = CHANNELS[self.features] + (len(HINTS) if self.hints == "yes" else 0)

@@ -4,9 +4,11 @@ import numpy as np
 from monai.transforms import Compose
 
 from ctlabel.imaging.grid import bounding_box
+from ctlabel.pipelines.common.options import Option
 from ctlabel.pipelines.common.transform import Stepd
 from ctlabel.pipelines.lung.airways import airway_mask
 from ctlabel.pipelines.lung.body import air_threshold, body_mask
+from ctlabel.pipelines.lung.features import FEATURE_SETS, slice_features
 from ctlabel.pipelines.lung.filling import fill_lungs
 from ctlabel.pipelines.lung.separation import lung_air, split_sides
 
@@ -82,3 +84,14 @@ class FillLungsd(Stepd):
 def threshold_lungs() -> Compose:
     """All steps in order: from `image` to `body`, `air`, `airways` and `lungs`."""
     return Compose([BodyMaskd(), ClusterAird(), Airwaysd(), SplitLungsd(), FillLungsd()])
+
+
+class FusedFeaturesd(Stepd):
+    """The U-Net's input channels for each axial slice: `hu`, `colour`, `texture` or `fused`."""
+
+    def __init__(self, image: str = "image", output: str = "features", feature_set: str = "fused") -> None:
+        super().__init__((image,), output)
+        self.feature_set = str(Option("feature_set", "fused", "", FEATURE_SETS).parse(feature_set))
+
+    def compute(self, spacing_mm: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
+        return np.stack([slice_features(plane.astype(np.float32), self.feature_set) for plane in arrays[0]], axis=1)

@@ -18,7 +18,7 @@ from ctlabel.pipelines.nodule.screening import screen_logits
 
 MIN_LONG_AXIS_MM = 3.0
 VIEWS = 8
-FIRST_PASS_CHANCE = 0.03
+FIRST_PASS_CHANCE = 0.05
 
 
 @dataclass(frozen=True)

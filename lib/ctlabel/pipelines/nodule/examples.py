@@ -26,7 +26,7 @@ MIN_DIAMETER_MM = 2.5  # less is a stray voxel of an outline
 def nodule_examples(volume: Volume, nodules: np.ndarray, *, outlined: bool = True) -> list[Example]:
     spacing, examples = volume.grid.spacing_kji, []
     for nodule in separate(nodules):
-        box = grown(nodule.box, (18 + 0.5 * (nodule.voxels.shape * spacing).max()) / spacing, nodules.shape)
+        box = grown(nodule.box, (18 + 0.5 * (spacing * nodule.voxels.shape).max()) / spacing, nodules.shape)
         examples.append(nodule_example(volume.hu[box], nodule.within(box), spacing, outlined=outlined))
     return examples
 
@@ -78,7 +78,7 @@ def _sites(free: np.ndarray, lungs: np.ndarray) -> np.ndarray:
 
 
 def _layers(crop: np.ndarray, mask: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
-    """[3, z, y, x], centred on the nodule: how much denser than lung it is, alone and with its vessels, and its mask."""
+    """[3, z, y, x], centred on the nodule: its density above lung, alone and with its vessels, and its mask."""
     margin = np.ceil(7 / spacing_mm).astype(int)
     padding = [(m, m) for m in margin]
     padded = np.pad(mask, padding)

@@ -93,7 +93,7 @@ class NoduleLearner(Learner):
         label, volume = truth[NODULE], case.volume
         nodules, scores = separate(label.mask), []
         if label.outlined and nodules:
-            scores.append(np.mean([_click_dice(case, nodule, weights) for nodule in nodules]))
+            scores.append(float(np.mean([_click_dice(case, nodule, weights) for nodule in nodules])))
         if both_lungs(case).any():
             found = [one.mask for one in detect(volume, both_lungs(case), weights, MIN_CONFIDENCE["normal"])]
             hits = sum(any(mask.overlap(nodule) for mask in found) for nodule in nodules)

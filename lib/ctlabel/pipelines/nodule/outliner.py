@@ -89,7 +89,7 @@ def outline(
 
 
 def _part_at(chance: np.ndarray, points: Sequence[np.ndarray]) -> np.ndarray:
-    """The parts of the likely region nearest to the points. The bar drops for a faint nodule: the click vouches for it."""
+    """The likely parts nearest to the points. The bar drops for a faint nodule: the click vouches for it."""
     parts, count = ndimage.label(chance > min(0.5, max(0.6 * chance.max(), 0.02)), ALL_NEIGHBOURS)
     if count < 2:
         return parts > 0

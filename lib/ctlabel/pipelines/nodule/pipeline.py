@@ -88,5 +88,5 @@ def _side(nodule: Mask, case: Case) -> str | None:
 
 def _thickness_notes(case: Case) -> list[str]:
     thickness = case.volume.grid.spacing_mm[2]
-    note = f"The slices are {thickness:.1f} mm apart; the model was trained on 2.5 mm or less, and small nodules are unreliable."
+    note = f"The slices are {thickness:.1f} mm apart; past 2.5 mm, small nodules are unreliable."
     return [note] if thickness > THICK_SLICE_MM else []

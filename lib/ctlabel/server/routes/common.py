@@ -3,11 +3,12 @@
 import json
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
+import anyio
 from fastapi import Depends, Request, UploadFile
 from monailabel.config import settings
 from monailabel.endpoints.user.auth import RBAC, User
@@ -18,10 +19,13 @@ from ctlabel.imaging.image_files import check_self_contained
 from ctlabel.imaging.reading import read_volume
 from ctlabel.imaging.volume import Volume
 from ctlabel.server.clients import Client
+from ctlabel.server.infer_tasks import ModelTask, SiteTask
+from ctlabel.store.labels import Entry
 
 if TYPE_CHECKING:
     from ctlabel.server.app import CtLabelApp
 
+Reply = TypeVar("Reply")
 # The roles matter only with MONAI Label's login turned on. They are those of the stock routes.
 Viewer = Annotated[User, Depends(RBAC(settings.MONAI_LABEL_AUTH_ROLE_USER))]
 Annotator = Annotated[User, Depends(RBAC(settings.MONAI_LABEL_AUTH_ROLE_ANNOTATOR))]
@@ -37,7 +41,22 @@ def client_of(request: Request, user: User, client_id: Any) -> Client:
     return Client.of(request.client.host if request.client else "", client_id, login)
 
 
-def parse_params(text: str) -> dict[str, Any]:
+async def in_lane(request: Request, task: SiteTask, work: Callable[[], Reply]) -> Reply:
+    """Waiting here takes no thread from other routes, and a click never queues behind a whole scan."""
+    lane = "whole_scan" if isinstance(task, ModelTask) and task.type == "segmentation" else "quick"
+    return await anyio.to_thread.run_sync(work, limiter=request.app.state.lanes[lane])
+
+
+def submit_reply(app: "CtLabelApp", study: str, entries: Sequence[Entry]) -> dict[str, Any]:
+    app.on_save_label(study, study)
+    revisions = [entry.revision for entry in entries if entry.revision]
+    reply: dict[str, Any] = {"image": study, "label": study, "recorded": {r.structure: r.kind for r in revisions}}
+    if conflicts := [revision.structure for revision in revisions if revision.conflict]:
+        reply["conflicts"] = conflicts
+    return {**reply, "details": [str(entry) for entry in entries]}
+
+
+def parse_params(text: str | bytes) -> dict[str, Any]:
     try:
         params = json.loads(text or "{}")
     except (ValueError, RecursionError) as error:

@@ -19,6 +19,7 @@ from ctlabel.server.routes.common import (
     parse_params,
     received,
     received_volume,
+    submit_reply,
 )
 
 router = APIRouter(prefix="/datastore")
@@ -45,18 +46,7 @@ def submit(
     given["client"] = client_of(request, user, given.get("client_id"))
     with app.working(), received(label) as path:
         study, entries = app.store.submit(image, path, tag or FINAL, given, name_of(label))
-    app.supervisor.repeater.wake()
-    return {
-        "image": study,
-        "label": study,
-        "recorded": {entry.structure: entry.revision.kind for entry in entries if entry.revision},
-        **(
-            {"conflicts": conflicts}
-            if (conflicts := [e.structure for e in entries if e.revision and e.revision.conflict])
-            else {}
-        ),
-        "details": [str(entry) for entry in entries],
-    }
+    return submit_reply(app, study, entries)
 
 
 @router.put("/")

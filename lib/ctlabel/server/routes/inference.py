@@ -4,13 +4,12 @@ import json
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import anyio
 from fastapi import APIRouter, Body, File, Form, Request, Response, UploadFile
 from requests_toolbelt import MultipartEncoder
 
 from ctlabel.errors import Refusal
 from ctlabel.imaging.formats import split_extension
-from ctlabel.server.routes.common import Viewer, app_of, client_of, parse_params, received_volume
+from ctlabel.server.routes.common import Viewer, app_of, client_of, in_lane, parse_params, received_volume
 
 router = APIRouter()
 OCTETS = "application/octet-stream"
@@ -56,9 +55,7 @@ async def infer(
         parts = MultipartEncoder({"params": (None, summary, "application/json"), "image": (path.name, content, OCTETS)})
         return Response(parts.to_string(), media_type=parts.content_type)
 
-    # Waiting here takes no thread from other routes, and a click never queues behind a whole scan.
-    lane = "quick" if task.type == "deepgrow" or model == "saved" else "whole_scan"
-    return await anyio.to_thread.run_sync(run, limiter=request.app.state.lanes[lane])
+    return await in_lane(request, task, run)
 
 
 @router.post("/activelearning/{strategy}")

@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING
 
 import anyio
 from fastapi import FastAPI, Request
-from fastapi.responses import JSONResponse, PlainTextResponse
+from fastapi.responses import JSONResponse, PlainTextResponse, RedirectResponse
 from monailabel.config import settings
 from monailabel.endpoints import login
 from starlette.middleware import Middleware
 
 from ctlabel.errors import Busy, NotFound, Refusal, TooLarge, Unavailable
 from ctlabel.server.guard import Guard
-from ctlabel.server.routes import datastore, inference, training
+from ctlabel.server.routes import datastore, inference, ohif, proxy, training, viewer
 
 if TYPE_CHECKING:
     from ctlabel.server.app import CtLabelApp
 
-_STATUS = {NotFound: 404, Busy: 409, TooLarge: 413, Unavailable: 503}
+_STATUS: dict[type, int] = {NotFound: 404, Busy: 409, TooLarge: 413, Unavailable: 503}
 _HOME = "ctlabel is running. Enter this address in 3D Slicer's MONAI Label module. /info/ lists the models.\n"
 
 
@@ -27,10 +27,12 @@ def install(api: FastAPI, app: "CtLabelApp") -> None:
     api.state.ctlabel = app
     api.state.lanes = {"whole_scan": anyio.CapacityLimiter(1), "quick": anyio.CapacityLimiter(2)}
     api.router.routes.clear()
-    routers = [inference.router, datastore.router, training.router]
+    routers = [inference.router, datastore.router, training.router, viewer.router, proxy.router, ohif.router]
     for router in [login.router, *routers] if settings.MONAI_LABEL_AUTH_ENABLE else routers:
         api.include_router(router, prefix=settings.MONAI_LABEL_API_STR)
-    api.add_api_route("/", lambda: PlainTextResponse(_HOME), include_in_schema=False)
+    api.add_api_route(
+        "/", lambda: RedirectResponse("/ohif/") if app.site.pacs else PlainTextResponse(_HOME), include_in_schema=False
+    )
     api.add_api_route("/openapi.json", api.openapi, include_in_schema=False)
     api.add_exception_handler(Refusal, _refused)
     api.add_exception_handler(Exception, _failed)

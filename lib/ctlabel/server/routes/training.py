@@ -51,4 +51,4 @@ def train_all(request: Request, user: Admin, params: Params = None) -> dict[str,
 @router.delete("/")
 def stop(request: Request, user: Admin) -> dict[str, Any] | None:
     run = app_of(request).supervisor.stop_runs()
-    return run and describe_run(run)
+    return describe_run(run) if run else None

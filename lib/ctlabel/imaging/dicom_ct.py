@@ -1,4 +1,4 @@
-"""A scan written as a DICOM CT series, so that sample studies can go into a PACS."""
+"""A scan written as a DICOM CT series, so that an image file can go into a PACS."""
 
 from pathlib import Path
 
@@ -10,7 +10,9 @@ from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
 from ctlabel.imaging.volume import AIR_HU, Volume
 
 
-def dicom_slices(volume: Volume, patient: str, *, numbered_downwards: bool = False) -> list[Dataset]:
+def dicom_slices(
+    volume: Volume, patient: str, *, description: str = "", numbered_downwards: bool = False
+) -> list[Dataset]:
     """In the order of the stored grid's k. The same scan and patient always get the same UIDs."""
     grid, voxels = volume.stored_grid, volume.stored_grid.from_upright(volume.hu)
 
@@ -29,7 +31,7 @@ def dicom_slices(volume: Volume, patient: str, *, numbered_downwards: bool = Fal
         one.PatientID = one.PatientName = patient
         one.PatientBirthDate = one.PatientSex = one.AccessionNumber = one.ReferringPhysicianName = ""
         one.StudyDate, one.StudyTime, one.StudyID = "20000101", "120000", "1"
-        one.StudyDescription = one.SeriesDescription = "Synthetic chest"
+        one.StudyDescription = one.SeriesDescription = description
         one.Modality, one.ImageType = "CT", ["DERIVED", "SECONDARY", "AXIAL"]
         one.SeriesNumber = one.AcquisitionNumber = 1
         one.InstanceNumber = len(voxels) - k if numbered_downwards else k + 1

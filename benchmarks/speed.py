@@ -1,0 +1,102 @@
+"""Warm requests to the real server against lungmask, on the reference scan. Run it on an idle machine."""
+
+import shutil
+import statistics
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import psutil
+import requests
+import SimpleITK as sitk
+import torch
+from lungmask import LMInferer
+from lungmask.resunet import UNet
+
+from ctlabel.imaging.reading import read_volume
+from recipes.public_data import REFERENCE_SERIES
+from tests.support.servers import Server, Slicer
+
+NODULE_IJK = [310, 365, 89]
+
+
+def lungmask_seconds(image: sitk.Image, folder: Path) -> float:
+    """Random weights take as long as trained ones. Its clean-up is off, as noise would slow that unfairly."""
+    network = UNet(n_classes=3, padding=True, depth=5, up_mode="upsample", batch_norm=True, residual=False)
+    torch.save(network.state_dict(), folder / "random.pth")
+    inferer = LMInferer(
+        modelpath=str(folder / "random.pth"), force_cpu=True, volume_postprocessing=False, tqdm_disable=True
+    )
+    started = time.perf_counter()
+    inferer.apply(image)
+    return time.perf_counter() - started
+
+
+def measure(request: Callable[[], object], server: Server, repeats: int = 3) -> tuple[float, float]:
+    """The median seconds of warm requests, and the server's peak memory in GB over those and the first."""
+    process, peak, done = psutil.Process(server.process.pid), 0, threading.Event()
+
+    def watch() -> None:
+        nonlocal peak
+        while not done.wait(0.02):
+            peak = max(peak, process.memory_info().rss)
+
+    threading.Thread(target=watch, daemon=True).start()
+    times = [seconds_of(request) for _ in range(repeats + 1)]
+    done.set()
+    return statistics.median(times[1:]), peak / 1e9
+
+
+def seconds_of(request: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    request()
+    return time.perf_counter() - started
+
+
+def info_seconds_under_load(server: Server, study: str) -> list[float]:
+    with ThreadPoolExecutor(8) as pool:
+        queued = [pool.submit(requests.post, f"{server.url}/infer/lung?image={study}") for _ in range(8)]
+        times = []
+        while not all(request.done() for request in queued):
+            times.append(seconds_of(partial(requests.get, f"{server.url}/info/")))
+            time.sleep(0.2)
+    return times
+
+
+def main(folder: Path) -> None:
+    volume = read_volume(REFERENCE_SERIES)
+    shutil.copytree(REFERENCE_SERIES, folder / "studies" / "reference")
+    study = volume.series.key if volume.series else ""
+    peer = lungmask_seconds(volume.image(), folder)
+    print(f"lungmask: {peer:.0f} s")
+    with Server(folder / "studies", folder / "log") as server:
+        slicer, idle = Slicer(server.url, folder), psutil.Process(server.process.pid).memory_info().rss / 1e9
+
+        def row(name: str, model: str, image: str, repeats: int = 3, **params: object) -> None:
+            seconds, peak = measure(lambda: slicer.client.infer(model, image, dict(params)), server, repeats)
+            print(f"| {name} | {seconds:.2f} s | {peer / seconds:.0f} | {peak - idle:.2f} GB |", flush=True)
+
+        print(f"Idle server: {idle:.2f} GB\n| Request | Time | Times faster than lungmask | Peak above idle |")
+        row("lung, classical", "lung", study, method="classical")
+        row("lung", "lung", study)
+        row("lung_nodule_click", "lung_nodule_click", study, 9, foreground=[NODULE_IJK])
+        row("lung_nodule, lungs at hand", "lung_nodule", study, 2)
+        times = info_seconds_under_load(server, study)
+        print(
+            f"/info behind eight inferences: median {1000 * np.median(times):.0f} ms,"
+            f" longest {1000 * max(times):.0f} ms"
+        )
+        thin = sitk.Expand(volume.image(), [1, 1, 10], sitk.sitkNearestNeighbor)
+        sitk.WriteImage(thin, str(folder / "studies" / "ten-times.nrrd"))
+        row("lung, classical, ten times the slices", "lung", "ten-times", 1, method="classical")
+        row("lung, ten times the slices", "lung", "ten-times", 1)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

@@ -1,0 +1,16 @@
+// Calls to the server that served this page. A failure carries the server's own words.
+sessionStorage.ctlabelTab ??= Math.random().toString(36).slice(2);
+
+export const caller = () => ({ annotator: localStorage.ctlabelAnnotator ?? '', tab: sessionStorage.ctlabelTab });
+
+export async function ask(method, path, content) {
+  const isJson = content && !(content instanceof FormData);
+  const request = { method, body: isJson ? JSON.stringify(content) : content };
+  if (isJson) request.headers = { 'Content-Type': 'application/json' };
+  const reply = await fetch(path, request).catch(() => {
+    throw new Error('The server is not answering. Your work is still on this page; try again.');
+  });
+  const answer = await reply.json().catch(() => null);
+  if (reply.ok) return answer;
+  throw new Error(typeof answer?.detail === 'string' ? answer.detail : `The server answered with status ${reply.status}.`);
+}

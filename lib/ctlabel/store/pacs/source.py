@@ -1,0 +1,111 @@
+"""The CT series of a PACS, downloaded when needed into a bounded cache."""
+
+import json
+import os
+import re
+import shutil
+import time
+import zlib
+from pathlib import Path
+
+from filelock import FileLock
+
+from ctlabel.errors import NotFound, Unavailable
+from ctlabel.imaging.dicom_headers import Series, find_series
+from ctlabel.imaging.dicom_series import read_series
+from ctlabel.imaging.volume import Volume, check_voxel_count
+from ctlabel.store.index import Index
+from ctlabel.store.pacs.connection import Pacs, first_value
+from ctlabel.store.sources import Found, Study
+
+CACHE_VARIABLE, DEFAULT_CACHE_GB = "CTLABEL_PACS_CACHE_GB", 10
+OPEN_SECONDS = 24 * 3600
+_UID = re.compile(r"\d[\d.]{0,63}")
+
+
+class PacsSource:
+    """A study's location is JSON with its `study` and `series` UIDs, and its key within the series."""
+
+    def __init__(self, pacs: Pacs, index: Index, state: Path) -> None:
+        self.pacs, self._index, self._cache = pacs, index, state / "cache" / "pacs"
+
+    def owns(self, key: str) -> bool:
+        return key.startswith("pacs:")
+
+    def list_studies(self) -> list[Found]:
+        phases = {
+            row["path"]: json.loads(row["series"])
+            for row in self._index.rows("SELECT * FROM dicom_folders WHERE path LIKE 'pacs:%'")
+        }
+        found = []
+        for entry in self.pacs.series():
+            study, series, count, patient = (
+                first_value(entry, tag) for tag in ("0020000D", "0020000E", "00201209", "00100020")
+            )
+            if _UID.fullmatch(study) and _UID.fullmatch(series):
+                date = first_value(entry, "00080021") or first_value(entry, "00080020")
+                for key in phases.get(f"pacs:{series}") or [series]:
+                    location = json.dumps({"study": study, "series": series, "key": key})
+                    found.append(Found(f"pacs:{key}", (key,), location, count, patient.strip(), date))
+        return found
+
+    def stamp(self, study: Study) -> str:
+        return study.stamp
+
+    def grid(self, study: Study) -> None:
+        return None
+
+    def read(self, study: Study) -> Volume:
+        return read_series(self._series(study), study.id)
+
+    def _series(self, study: Study) -> Series:
+        place = json.loads(study.location)
+        folder = self._cache / f"{place['series']}_{zlib.crc32(study.stamp.encode()):x}"
+        self._cache.mkdir(parents=True, exist_ok=True)
+        with FileLock(self._cache / f".{zlib.crc32(place['series'].encode()) % 32}.lock"):
+            if not folder.exists():
+                self._download(place["study"], place["series"], folder)
+            folder.touch()
+            found, _ = find_series(folder.iterdir())
+        self._trim(folder)
+        keys = [series.key for series in found]
+        if keys and place["key"] not in keys:  # phases show only in the slices; they are listed apart from now on
+            self._index.change(
+                "INSERT OR REPLACE INTO dicom_folders VALUES (?, '', ?)", f"pacs:{place['series']}", json.dumps(keys)
+            )
+            raise NotFound(f"{study.id} holds {len(keys)} phase(s), listed as {', '.join(keys)}.")
+        if not keys:
+            raise NotFound(f"{study.id} is not a series of two or more readable CT slices.")
+        return found[keys.index(place["key"])]
+
+    def _download(self, study_uid: str, series_uid: str, folder: Path) -> None:
+        draft, voxels = folder.with_name(f".{folder.name}"), 0
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir()
+        try:
+            for number, instance in enumerate(self.pacs.instances(study_uid, series_uid)):
+                voxels += (
+                    instance.get("Rows", 0) * instance.get("Columns", 0) * int(instance.get("NumberOfFrames") or 1)
+                )
+                check_voxel_count(voxels, f"The series {series_uid}")
+                instance.save_as(draft / f"{number:05}.dcm")
+            if not any(draft.iterdir()):
+                raise Unavailable(f"The PACS at {self.pacs.url} sent no slices of {series_uid}.")
+            draft.rename(folder)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+    def _trim(self, newest: Path) -> None:
+        """A series that someone has open stays, so that a submit never needs the PACS."""
+        query = "SELECT location FROM studies JOIN leases ON study = id WHERE key LIKE 'pacs:%' AND expires > ?"
+        in_use = {json.loads(row[0])["series"] for row in self._index.rows(query, time.time())}
+        recent = {json.loads(row[0])["series"] for row in self._index.rows(query, time.time() - OPEN_SECONDS)}
+        with FileLock(self._cache / ".trim.lock"):
+            sizes = {
+                folder: sum(file.stat().st_size for file in folder.iterdir()) for folder in self._cache.glob("[!.]*")
+            }
+            excess = sum(sizes.values()) - float(os.environ.get(CACHE_VARIABLE) or DEFAULT_CACHE_GB) * 1e9
+            for folder in sorted(sizes, key=lambda f: (f.name.split("_")[0] in recent, f.stat().st_mtime)):
+                if excess > 0 and folder != newest and folder.name.split("_")[0] not in in_use:
+                    shutil.rmtree(folder.rename(folder.with_name(f".gone-{folder.name}")), ignore_errors=True)
+                    excess -= sizes[folder]

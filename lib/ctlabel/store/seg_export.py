@@ -1,0 +1,35 @@
+"""A study's current label as a DICOM SEG."""
+
+from collections.abc import Collection, Sequence
+
+import pydicom
+
+from ctlabel.errors import Refusal
+from ctlabel.imaging.dicom_seg import Algorithm, SegSegment, make_seg
+from ctlabel.store.labels import Revision
+from ctlabel.store.site import Site
+from ctlabel.structures import in_drawing_order
+
+
+def saved_seg(site: Site, study: str, structures: Collection[str] | None = None) -> pydicom.Dataset:
+    volume = site.studies.volume_with_slices(study)
+    current = {name: r for name, r in site.labels.current(study).items() if structures is None or name in structures}
+    if not current:
+        raise Refusal("its image was replaced after it was labelled.")
+    history = site.labels.history(study)
+    segments = [
+        SegSegment(name, site.labels.mask(current[name]), _algorithm(current[name], history))
+        for name in in_drawing_order(current)
+    ]
+    identity = repr(sorted((r.id, r.time, r.fingerprint) for r in current.values()))
+    return make_seg(volume, segments, f"ctlabel revision {max(r.id for r in current.values())}", identity=identity)
+
+
+def _algorithm(revision: Revision, history: Sequence[Revision]) -> Algorithm:
+    """An accepted auto-label is still the machine's voxels. A label is manual if no model or import lies behind it."""
+    if revision.kind == "accepted":
+        return "AUTOMATIC"
+    earlier = {f"{prefix}revision {r.id}": r for r in history for prefix in ("", "restored ")}
+    while revision.base in earlier:
+        revision = earlier[revision.base]
+    return "SEMIAUTOMATIC" if revision.base else "MANUAL"

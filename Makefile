@@ -1,4 +1,4 @@
-PYTHON ?= python3.11
+PYTHON ?= $(shell command -v python3.11 || command -v python3)
 STUDIES ?= sample-data
 PORT ?= 8000
 VENV := .venv

@@ -11,7 +11,7 @@ from ctlabel.pipelines.lung.pipeline import LungLearner
 from ctlabel.pipelines.lung.slices import Design
 from recipes.lung import TRAINING, chest_examples
 
-STEPS = 350
+STEPS = 300
 PAPER = Design(features="fused", depth=3, width=8, hints="no")
 RUNS = {
     **{f"{name}, depth 3": (replace(PAPER, features=name), "no") for name in ("hu", "colour", "texture", "fused")},

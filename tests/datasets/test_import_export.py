@@ -99,6 +99,8 @@ def test_luna16(ctlabel_command, empty_site, tmp_path):
     write(small_scan(1), luna / "subset1" / "1.2.20.mhd")
     write(LABEL, luna / "seg-lungs-LUNA16" / "1.2.10.mhd")
     header, centre = "seriesuid,coordX,coordY,coordZ,diameter_mm\n", grid.to_lps((5, 6, 4))
+    (luna / "annotations.csv").write_text(header)
+    assert "names none of the 2 scans" in ctlabel_command("import", luna, "--studies", empty_site.folder)[1]
     (luna / "annotations.csv").write_text(f"{header}1.2.10,{centre[0]},{centre[1]},{centre[2]},6.5\n9.9,0,0,0,5\n")
     (luna / "annotations_excluded.csv").write_text(f"{header}1.2.20,{centre[0]},{centre[1]},{centre[2]},-1\n")
     assert ctlabel_command("import", luna, "--studies", empty_site.folder)[0] == 0

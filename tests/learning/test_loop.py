@@ -78,7 +78,7 @@ def test_a_kill_in_mid_training_changes_nothing_and_the_run_resumes(tmp_path):
     with server:
         wait_for(lambda: not Runs(site).open(), 300, "the resumed run")
         run = requests.get(f"{server.url}/train/").json()
-        assert (run["status"], run["details"][1].startswith("Resuming")) == ("DONE", True)
+        assert (run["status"], run["details"][-2].startswith("Resuming")) == ("DONE", True)
         requests.post(f"{server.url}/train/lung", json={"seconds": 600})
         assert requests.delete(f"{server.url}/train/").json()["status"] == "STOPPED"
         wait_for(lambda: not psutil.Process(server.process.pid).children(), 60, "the stopped trainer to end")

@@ -112,6 +112,12 @@ def test_a_click_near_the_edge_outlines_a_nodule_in_a_crop_of_any_orientation(di
     assert dice(result.upright_labels > 0, mask) > 0.75
 
 
+def test_a_click_in_the_middle_of_a_mass_outlines_all_of_it():
+    scan = chest(5, nodules_mm=(60,))
+    result = ctlabel.predict("lung_nodule_click", scan.volume.image(), points=[ijk(scan, 0)])
+    assert dice(result.upright_labels > 0, scan.truth["lung_nodule"]) > 0.8
+
+
 def test_a_whole_scan_gives_small_large_and_wall_nodules_with_their_side():
     scan = with_nodules()
     findings = ctlabel.predict("lung_nodule", scan.volume.image()).findings

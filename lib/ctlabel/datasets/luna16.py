@@ -35,7 +35,7 @@ def find_cases(folder: Path) -> Iterator[LabelledCase]:
         for p in sorted(folder.rglob("[!.]*.mhd"))
         if any(part.startswith("subset") for part in p.parts[-3:-1])
     }
-    if scans and nodules and not scans.keys() & nodules.keys():
+    if scans and not scans.keys() & nodules.keys():
         raise Refusal(f"annotations.csv names none of the {len(scans)} scans in {folder}; check its seriesuid column.")
     for uid, path in scans.items():
         segments = partial(_segments, nodules.get(uid, []), excluded.get(uid, []))

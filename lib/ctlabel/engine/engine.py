@@ -11,8 +11,8 @@ from ctlabel import __version__
 from ctlabel.engine.registry import SAVED, default_for, pipeline_named
 from ctlabel.engine.result import Result, Source
 from ctlabel.errors import NotFound, Refusal, TooLarge
-from ctlabel.imaging.mask import EMPTY, Mask, flatten
-from ctlabel.imaging.measuring import measure
+from ctlabel.imaging.mask import EMPTY, Mask, flatten, separate
+from ctlabel.imaging.measuring import measure, measure_lesion
 from ctlabel.imaging.volume import Volume
 from ctlabel.learning.promotion import HeldOutScore, mean_scores
 from ctlabel.learning.versions import SHIPPED, Versions, load_weights
@@ -21,6 +21,7 @@ from ctlabel.pipelines.common.pipeline import Case, Pipeline
 from ctlabel.pipelines.common.weights import Weights
 from ctlabel.store.rules import Base
 from ctlabel.store.site import Site
+from ctlabel.structures import is_lesion
 
 MAX_POINTS = 200
 SUPPLIED_CACHE_BYTES = 150_000_000
@@ -82,7 +83,9 @@ class Engine:
         labels, names = flatten(
             {**dict.fromkeys(always, EMPTY), **{name: b.mask for name, b in bases.items()}}, volume.hu.shape
         )
-        findings = [{"label": name, **measure(base.mask, volume)} for name, base in bases.items() if base.mask]
+        findings = [
+            finding for name, base in bases.items() if base.mask for finding in _measured(name, base.mask, volume)
+        ]
         version = f"revision-{max(base.revision or 0 for base in bases.values())}"
         return Result(SAVED, version, "saved", tuple(names), findings, [], "As last submitted.", volume, labels)
 
@@ -128,6 +131,13 @@ class Engine:
             else "It is unscored"
         )
         return f"Retrained at this site. {scored}, which also chose it; it has had no independent test."
+
+
+def _measured(name: str, mask: Mask, volume: Volume) -> list[dict[str, Any]]:
+    """An organ is one finding; each lesion is its own."""
+    if not is_lesion(name):
+        return [{"label": name, **measure(mask, volume)}]
+    return [{"label": name, **measure_lesion(one, volume)} for one in separate(mask.full(volume.hu.shape))]
 
 
 def _upright(points: Points, volume: Volume) -> list[np.ndarray]:

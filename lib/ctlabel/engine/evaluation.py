@@ -8,7 +8,7 @@ from ctlabel.engine.engine import Engine
 from ctlabel.engine.registry import pipeline_named
 from ctlabel.errors import Refusal
 from ctlabel.imaging.mask import separate
-from ctlabel.imaging.measuring import axial_diameters_mm, measure
+from ctlabel.imaging.measuring import measure_lesion
 from ctlabel.imaging.volume import Volume
 from ctlabel.learning.planning import labelled_studies
 from ctlabel.learning.splits import stored_roles
@@ -106,9 +106,5 @@ def _score_study(
 
 def balls(masks: list[np.ndarray], volume: Volume) -> np.ndarray:
     """Rows of (x, y, z, diameter) for each separate lesion."""
-    lesions = [lesion for mask in masks for lesion in separate(mask)]
-    rows = [
-        [*measure(one, volume)["centre_lps_mm"], axial_diameters_mm(one.voxels, volume.grid.spacing_kji)[0]]
-        for one in lesions
-    ]
-    return np.reshape(rows, (-1, 4))
+    lesions = [measure_lesion(lesion, volume) for mask in masks for lesion in separate(mask)]
+    return np.reshape([[*lesion["centre_lps_mm"], lesion["long_axis_mm"]] for lesion in lesions], (-1, 4))

@@ -39,6 +39,7 @@ def read_segments(path: Path, scan: Grid, names: Names | None, name: str) -> Seg
             raise Refusal(f"{name} has {voxels.size:,} bytes, but the scan has {np.prod(scan.shape):,} voxels.")
         return segments_of(voxels.reshape(*scan.shape, 1), scan, scan, names, {}, name)
     header = read_header(path, name)
+    _check_same_scans(header.grid, scan, name)  # before any voxel is decoded
     return segments_of(read_voxels(path, header, name), header.grid, scan, names, header.fields, name)
 
 
@@ -87,14 +88,18 @@ def _whole_numbers(layer: np.ndarray, name: str) -> np.ndarray:
 def place_on_scan(layer: np.ndarray, grid: Grid, scan: Grid, name: str) -> np.ndarray:
     if layer.size == 1 and not layer.any():  # how Slicer saves a segmentation whose segments are all empty
         return layer
-    if not _is_same_scans(grid.upright, scan.upright):
-        raise Refusal(f"{name} is on another scan's grid: {_describe(grid)}, where the scan is {_describe(scan)}.")
+    _check_same_scans(grid, scan, name)
     placed = resample_labels(grid.to_upright(layer), grid.upright, scan.upright)
     if np.allclose(grid.upright.spacing_mm, scan.upright.spacing_mm, rtol=1e-3) and np.count_nonzero(
         placed
     ) != np.count_nonzero(layer):
         raise Refusal(f"{name} has labelled voxels outside the scan; it belongs to another scan's grid.")
     return placed
+
+
+def _check_same_scans(grid: Grid, scan: Grid, name: str) -> None:
+    if max(grid.size_ijk) > 1 and not _is_same_scans(grid.upright, scan.upright):
+        raise Refusal(f"{name} is on another scan's grid: {_describe(grid)}, where the scan is {_describe(scan)}.")
 
 
 def _is_same_scans(label: Grid, scan: Grid) -> bool:

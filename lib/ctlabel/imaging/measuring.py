@@ -22,6 +22,11 @@ def measure(mask: Mask, volume: Volume) -> dict[str, Any]:
     }
 
 
+def measure_lesion(mask: Mask, volume: Volume) -> dict[str, Any]:
+    long_mm, short_mm = axial_diameters_mm(mask.voxels, volume.grid.spacing_kji)
+    return {**measure(mask, volume), "long_axis_mm": round(long_mm, 1), "short_axis_mm": round(short_mm, 1)}
+
+
 def axial_diameters_mm(voxels: np.ndarray, spacing_mm: np.ndarray) -> tuple[float, float]:
     """The longest diameter in any axial slice, and the width across it in that slice."""
     best = (0.0, 0.0)

@@ -74,6 +74,9 @@ class Trainer:
                 return f"Version {version.number}. {version.record['verdict']}"
         parent = self._versions.weights(self._learner, run.parent)
         training, held_out = self._prepare(parent)
+        patients = self._site.patients()
+        if unknown := sum(not patients[study].known for study in (*training, *held_out)):
+            self._say(f"{unknown} studies have no known patient, and each counts as one; list them in patients.csv.")
         resuming = any(self._runs.checkpoints(run).glob("*.safetensors"))
         self._say(f"{'Resuming' if resuming else 'Fitting'} on {len(training)} studies; {len(held_out)} are held out.")
         budget = Budget(
@@ -86,7 +89,7 @@ class Trainer:
         # Corrected studies count twice: accepted ones only repeat what a model already does.
         examples = [e for study in training for e in self._examples[study] * (1 + is_corrected(self._labelled[study]))]
         weights = self._learner.fit(examples, parent, run.settings, budget)
-        patients, scores = self._site.patients(), []
+        scores = []
         for number, study in enumerate(held_out):
             self._report(FITTED + (1 - FITTED) * number / len(held_out))
             corrected, after = is_corrected(self._labelled[study]), self._score(study, weights)

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -29,7 +30,7 @@ class Row:
         return self.cells[column]
 
     def number(self, column: str) -> float:
-        text = self.text(column).replace("−", "-")
+        text = unicodedata.normalize("NFKC", self.text(column)).replace("−", "-")
         text = text.replace(",", ".") if self.decimal_comma or not re.search(r",\d{3}$", text) else text
         if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", text):
             raise Refusal(f"{self.place}: {column} is {self.cells[column][:40]!r}; write a number such as 12.5.")
@@ -91,7 +92,7 @@ def _text_of(path: Path) -> str:
 def _split(text: str, delimiter: str, path: Path) -> list[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
-        return [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        return [(reader.line_num, [cell.strip("\0").strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise Refusal(f"{path.name}, line {reader.line_num}: {error}.") from error
 

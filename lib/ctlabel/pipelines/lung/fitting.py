@@ -54,6 +54,8 @@ def fit_unet(
         layers = _warp(layers, rng)
         hu = _vary_values(layers[:, 0].numpy() + AIR_HU, rng)
         hints, target, known = layers[:, 1:-3], with_background(layers[:, -3:-1]), layers[:, -1]
+        if design.hints != "yes":  # as published, it tells only lung from the rest
+            target = with_background(target[:, 1:].sum(dim=1, keepdim=True))
         logits = design.logits(network, hu, hints)
         errors = functional.cross_entropy(logits, target.to(logits.device), reduction="none")
         return 10 * (errors * known.to(logits.device)).mean()

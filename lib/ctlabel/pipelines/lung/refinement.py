@@ -43,6 +43,14 @@ def run_on_stack(stack: Stack, weights: Weights) -> Refined:
             part = slice(start, start + SLICES_AT_ONCE)
             logits = design.logits(network, stack.hu[part], torch.from_numpy(stack.hints[part]) / 255)
             shares[:, part] = logits.softmax(dim=1)[:, 1:].transpose(0, 1).cpu().numpy()
+    if design.hints != "yes":  # both channels hold either lung, and the nearest thresholded lung gives the side
+        right, left = (
+            ndimage.distance_transform_edt(stack.hints[:, side] < 128, stack.grid.spacing_kji)
+            if stack.hints[:, side].any()
+            else np.inf
+            for side in (0, 1)
+        )
+        shares *= np.stack([right <= left, right > left])
     return Refined(stack, shares)
 
 

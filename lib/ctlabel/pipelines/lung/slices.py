@@ -42,8 +42,8 @@ class Design:
         )
 
     def network(self) -> UNet2d:
-        channels = CHANNELS[self.features] + (len(HINTS) if self.hints == "yes" else 0)
-        return UNet2d(channels, depth=self.depth, width=self.width)
+        hints, classes = (len(HINTS), 3) if self.hints == "yes" else (0, 2)
+        return UNet2d(CHANNELS[self.features] + hints, classes, depth=self.depth, width=self.width)
 
     def logits(self, network: UNet2d, hu: np.ndarray, hints: torch.Tensor) -> torch.Tensor:
         """`hu` is [n, y, x] and `hints` [n, hint, y, x] from 0 to 1. With hints, the network corrects thresholding."""

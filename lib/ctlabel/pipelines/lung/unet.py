@@ -5,15 +5,15 @@ from torch import nn
 
 
 class UNet2d(nn.Module):
-    """[n, channels, y, x] to three logits: background, right, left. Sides are multiples of 2**depth."""
+    """[n, channels, y, x] to a logit for each class. Sides are multiples of 2**depth."""
 
-    def __init__(self, channels: int, *, depth: int, width: int) -> None:
+    def __init__(self, channels: int, classes: int = 2, *, depth: int, width: int) -> None:
         super().__init__()
         widths = [width * 2**level for level in range(depth + 1)]
         self.down = nn.ModuleList(_pair(a, b) for a, b in zip([channels, *widths], widths, strict=False))
         self.enlarge = nn.ModuleList(nn.ConvTranspose2d(2 * w, w, 2, stride=2) for w in widths[-2::-1])
         self.up = nn.ModuleList(_pair(2 * w, w) for w in widths[-2::-1])
-        self.classify = nn.Conv2d(width, 3, 1)
+        self.classify = nn.Conv2d(width, classes, 1)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         skips = []

@@ -32,9 +32,16 @@ def scaled_lungs(hu: np.ndarray, lungs: np.ndarray) -> np.ndarray:
     )
 
 
+def dense_network(width: int) -> NoduleUNet:
+    """It starts out calling everything background, as nearly everything is."""
+    network = NoduleUNet(width=width)
+    network.classify.bias = torch.nn.Parameter(torch.tensor([-4.0]))
+    return network
+
+
 def dense_candidates(region: Region, weights: Weights) -> tuple[np.ndarray, np.ndarray]:
     """Rows of (z, y, x, diameter), and each one's mean chance."""
-    network = weights.network("dense", lambda: NoduleUNet(width=weights.settings["width"]))
+    network = weights.network("dense", lambda: dense_network(weights.settings["width"]))
     image = torch.from_numpy(scaled_lungs(region.hu, region.lungs))[None, None]
     chance = sliding_window_inference(image, PATCH, 2, lambda patches: infer(network, patches).sigmoid())[0, 0].numpy()
     parts, _ = ndimage.label((chance > 0.5) & region.lungs)

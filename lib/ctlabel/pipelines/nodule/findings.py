@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from ctlabel.imaging.mask import Mask
-from ctlabel.imaging.measuring import axial_diameters_mm, measure
+from ctlabel.imaging.measuring import measure_lesion
 from ctlabel.imaging.volume import Volume
 
 SOLID_HU = -350
@@ -14,14 +14,12 @@ MASS_MM = 30
 
 
 def describe(nodule: Mask, volume: Volume, side: str | None, confidence: float | None) -> dict[str, Any]:
-    long_mm, short_mm = axial_diameters_mm(nodule.voxels, volume.grid.spacing_kji)
+    size = measure_lesion(nodule, volume)
     return {
         "label": "lung_nodule",
-        **measure(nodule, volume),
-        "long_axis_mm": round(long_mm, 1),
-        "short_axis_mm": round(short_mm, 1),
+        **size,
         "solidity": solidity(nodule, volume),
-        "is_mass": long_mm > MASS_MM,
+        "is_mass": size["long_axis_mm"] > MASS_MM,
         "side": side,
         "confidence": None if confidence is None else round(confidence, 3),
     }

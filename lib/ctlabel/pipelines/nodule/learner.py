@@ -14,10 +14,10 @@ from ctlabel.pipelines.common.pipeline import Appraisal, Case, Example, Learner,
 from ctlabel.pipelines.common.training import Budget
 from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.nodule import outliner, screening
-from ctlabel.pipelines.nodule.dense import fit_dense
+from ctlabel.pipelines.nodule.dense import dense_network, fit_dense
 from ctlabel.pipelines.nodule.detection import detect, likely_candidates
 from ctlabel.pipelines.nodule.examples import lung_example, nodule_examples
-from ctlabel.pipelines.nodule.networks import ARCHITECTURES, NoduleUNet, Screen, unet
+from ctlabel.pipelines.nodule.networks import ARCHITECTURES, Screen, unet
 from ctlabel.pipelines.nodule.outliner_fitting import fit_outliner
 from ctlabel.pipelines.nodule.region import lung_region
 
@@ -67,7 +67,7 @@ class NoduleLearner(Learner):
         chosen = {option.name: settings[option.name] for option in self.options}
         parts: dict[str, Any] = {"outliner": unet(chosen["architecture"], outliner.CHANNELS, chosen["width"])}
         if chosen["detector"] == "published":
-            parts["dense"] = NoduleUNet(width=chosen["width"])
+            parts["dense"] = dense_network(chosen["width"])
         else:
             parts["screen"] = Screen(screening.CHANNELS)
         rates = {

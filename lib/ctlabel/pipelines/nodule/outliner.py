@@ -1,13 +1,14 @@
 """Outlining one nodule from clicks. The network looks again, centred and scaled on what it first saw."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from scipy import ndimage
 
 from ctlabel.imaging.mask import Mask
+from ctlabel.imaging.morphology import dilate
 from ctlabel.pipelines.common.runtime import infer
 from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.nodule.networks import unet
@@ -17,6 +18,11 @@ SIDE = 32
 CHANNELS = 5
 NODULE_VOXELS = 18  # the cube is scaled so that the nodule is about this wide
 MIN_STEP_MM, FIRST_STEP_MM, MAX_STEP_MM = 0.55, 1.0, 8.0
+WIDER_STEPS_MM = (2.2, 4.5)
+TISSUE_HU = -250
+MUCH_TISSUE = 0.25  # of the first cube
+LUNG_BORDER = 0.4  # the share of a nodule's surface that lies on lung, at the least
+SURE_MERIT = 0.85
 CLICK_VOXELS = 1.5
 MAX_LOOKS = 5
 MIRRORS = ((), (2, 3), (2, 4), (3, 4))
@@ -55,37 +61,64 @@ def outline(
     clicks: Sequence[np.ndarray],
     background_clicks: Sequence[np.ndarray] = (),
     *,
-    first_step_mm: float = FIRST_STEP_MM,
+    first_step_mm: float | None = None,
 ) -> Outline:
     """Clicks are voxel indices [z, y, x]. The outline always holds the clicked voxels."""
-    network = weights.network(
-        "outliner", lambda: unet(weights.settings["architecture"], CHANNELS, weights.settings["width"])
-    )
+    settings = weights.settings
+    network = weights.network("outliner", lambda: unet(settings["architecture"], CHANNELS, settings["width"]))
     clicks_mm, background_mm = ([point * spacing_mm for point in points] for points in (clicks, background_clicks))
-    limits_mm = (np.array(hu.shape) - 0.5) * spacing_mm
+    search = _Search(network, hu, spacing_mm, clicks_mm, background_mm)
+    first = Cube(
+        np.mean(clicks_mm, axis=0), max(first_step_mm or FIRST_STEP_MM, step_for(np.ptp(clicks_mm, axis=0).max())), SIDE
+    )
+    cube, merit = search.settle(first)
+    # Seen from close by, a large mass is just a wall. Where there is much tissue, wider views get a try.
+    if first_step_mm is None and (first.cut(hu, spacing_mm) > TISSUE_HU).float().mean() > MUCH_TISSUE:
+        for step in WIDER_STEPS_MM:
+            if merit < SURE_MERIT:
+                cube, merit = max(
+                    (cube, merit), search.settle(replace(first, step_mm=step)), key=lambda tried: tried[1]
+                )
+    return _on_scan(search.look(cube, MIRRORS), cube, hu.shape, spacing_mm, clicks)
 
-    def look(cube: Cube, mirrors: Sequence[tuple[int, ...]]) -> np.ndarray:
-        seen = torch.cat(
-            [windows(cube.cut(hu, spacing_mm)[None]), click_channels(cube, clicks_mm, background_mm)[None]], 1
-        )
-        answers = infer(network, torch.cat([seen.flip(axes) for axes in mirrors])).sigmoid()
-        return (
-            torch.cat([one[None].flip(axes) for one, axes in zip(answers, mirrors, strict=True)]).mean(dim=0)[0].numpy()
-        )
 
-    cube = Cube(np.mean(clicks_mm, axis=0), max(first_step_mm, step_for(np.ptp(clicks_mm, axis=0).max())), SIDE)
-    for _ in range(MAX_LOOKS):
-        points = cube.points_mm().numpy()
-        in_scan = ((points > -0.5 * spacing_mm) & (points < limits_mm)).all(axis=-1)
-        found = _part_at(look(cube, MIRRORS[:1]) * in_scan, [cube.to_index(point) for point in clicks_mm])
-        held = np.concatenate([points[found], clicks_mm])
-        cut_off = np.count_nonzero(found) > np.count_nonzero(found[1:-1, 1:-1, 1:-1])
-        step = step_for((np.ptp(held, axis=0).max() + cube.step_mm) * (1.2 if cut_off else 1))
-        settled = not cut_off and abs(np.log(step / cube.step_mm)) < 0.25
-        cube = Cube((held.min(axis=0) + held.max(axis=0)) / 2, step, SIDE)
-        if settled:
-            break
-    return _on_scan(look(cube, MIRRORS), cube, hu.shape, spacing_mm, clicks)
+@dataclass(frozen=True)
+class _Search:
+    network: torch.nn.Module
+    hu: np.ndarray
+    spacing_mm: np.ndarray
+    clicks_mm: list[np.ndarray]
+    background_mm: list[np.ndarray]
+
+    def look(self, cube: Cube, mirrors: Sequence[tuple[int, ...]]) -> np.ndarray:
+        """Each voxel's chance of being the nodule."""
+        clicks = click_channels(cube, self.clicks_mm, self.background_mm)
+        seen = torch.cat([windows(cube.cut(self.hu, self.spacing_mm)[None]), clicks[None]], dim=1)
+        answers = infer(self.network, torch.cat([seen.flip(axes) for axes in mirrors])).sigmoid()
+        restored = [one[None].flip(axes) for one, axes in zip(answers, mirrors, strict=True)]
+        return torch.cat(restored).mean(dim=0)[0].numpy()
+
+    def settle(self, cube: Cube) -> tuple[Cube, float]:
+        """The cube that fits what is found, and how far to trust it: a nodule is seen clearly, and borders on lung."""
+        limits_mm = (np.array(self.hu.shape) - 0.5) * self.spacing_mm
+        for _ in range(MAX_LOOKS):
+            seen, points = cube, cube.points_mm().numpy()
+            chance = self.look(cube, MIRRORS[:1]) * ((points > -0.5 * self.spacing_mm) & (points < limits_mm)).all(
+                axis=-1
+            )
+            found = _part_at(chance, [cube.to_index(point) for point in self.clicks_mm])
+            held = np.concatenate([points[found], self.clicks_mm])
+            cut_off = np.count_nonzero(found) > np.count_nonzero(found[1:-1, 1:-1, 1:-1])
+            step = step_for((np.ptp(held, axis=0).max() + cube.step_mm) * (1.2 if cut_off else 1))
+            cube = Cube((held.min(axis=0) + held.max(axis=0)) / 2, step, SIDE)
+            if not cut_off and abs(np.log(step / seen.step_mm)) < 0.25:
+                break
+        if not found.any():
+            return cube, 0.0
+        border = seen.cut(self.hu, self.spacing_mm).numpy()[dilate(found, 2, 1) & ~found]
+        return cube, float(chance[found].mean()) * min(
+            np.count_nonzero(border < TISSUE_HU) / (LUNG_BORDER * border.size + 1), 1
+        )
 
 
 def _part_at(chance: np.ndarray, points: Sequence[np.ndarray]) -> np.ndarray:

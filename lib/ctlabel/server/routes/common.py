@@ -58,7 +58,7 @@ def submit_reply(app: "CtLabelApp", study: str, entries: Sequence[Entry]) -> dic
 
 def parse_params(text: str | bytes) -> dict[str, Any]:
     try:
-        params = json.loads(text or "{}")
+        params = json.loads(text or "{}", parse_constant=int)  # int() rejects NaN and Infinity
     except (ValueError, RecursionError) as error:
         raise Refusal("params is not valid JSON.") from error
     if not isinstance(params, dict | None):

@@ -12,7 +12,7 @@ from ctlabel.imaging.label_files import Segments
 from ctlabel.imaging.volume import Volume
 from ctlabel.store.seg_export import saved_seg
 from ctlabel.store.site import Site
-from ctlabel.store.studies import file_safe
+from ctlabel.store.study_ids import file_safe
 
 
 def find_cases(files: Iterable[Path], study: str | None, names: Mapping[int, str] | None) -> Iterator[LabelledCase]:

@@ -16,9 +16,9 @@ from ctlabel.imaging.label_files import MAX_SEGMENTS, Names, Segments, Unnamed, 
 from ctlabel.imaging.mask import EMPTY, flatten
 from ctlabel.imaging.volume import Volume
 from ctlabel.imaging.writing import write_image, write_labels
-from ctlabel.store.folder_source import file_stamp
 from ctlabel.store.site import Site
-from ctlabel.store.studies import file_safe
+from ctlabel.store.stamps import file_stamp
+from ctlabel.store.study_ids import file_safe
 from ctlabel.structures import in_drawing_order
 
 logger = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from ctlabel.imaging.mask import flatten
 from ctlabel.imaging.volume import Volume
 from ctlabel.imaging.writing import write_image, write_labels
 from ctlabel.store.site import Site
-from ctlabel.store.studies import file_safe
+from ctlabel.store.study_ids import file_safe
 from ctlabel.structures import in_drawing_order
 
 

@@ -1,7 +1,6 @@
 """The MONAI Label app."""
 
 import json
-import logging
 import sys
 import time
 from collections.abc import Iterator
@@ -29,9 +28,7 @@ from ctlabel.server.supervisor import Supervisor
 from ctlabel.server.train_task import ModelTrainer
 from ctlabel.store.pacs.outbox import waiting
 from ctlabel.store.site import Site
-from ctlabel.store.studies import file_safe
-
-logger = logging.getLogger(__name__)
+from ctlabel.store.study_ids import file_safe
 
 QUIET_SECONDS = 5  # background work waits this long after a request
 
@@ -104,9 +101,8 @@ class CtLabelApp(MONAILabelApp):
 
     def train(self, request: dict[str, Any]) -> dict[str, Any]:
         model = request.get("model")
-        return _named(
-            "trainer", self._trainers, trained_pipeline(model).name if model in self.settings.models else model
-        )(request)
+        trainer = trained_pipeline(model).name if model in self.settings.models else model
+        return _named("trainer", self._trainers, trainer)(request)
 
     def choose_study(self, request: dict[str, Any]) -> str | None:
         strategy = _named("strategy", self._strategies, request.get("strategy") or "random")

@@ -25,7 +25,7 @@ from ctlabel.server.clients import Client
 from ctlabel.server.open_scans import OpenScans
 from ctlabel.store.labels import Entry, Revision
 from ctlabel.store.site import Site
-from ctlabel.store.studies import MAX_ID_LENGTH, file_safe
+from ctlabel.store.study_ids import MAX_ID_LENGTH, file_safe
 from ctlabel.structures import in_drawing_order
 
 FINAL = "final"

@@ -40,6 +40,10 @@ def viewer_config(options: Sequence[Option]) -> dict[str, Any]:
     }
 
 
+def viewer_help(options: Sequence[Option]) -> dict[str, str]:
+    return {option.name: option.help for option in options}
+
+
 class SiteTask(InferTask):
     def __init__(
         self, datastore: SiteDatastore, engine: Engine, kind: str, labels: Sequence[str], description: str
@@ -87,7 +91,11 @@ class ModelTask(SiteTask):
     def info(self) -> dict[str, Any]:
         """Slicer shows nothing of a result but its voxels, so the description carries the validation status."""
         validation = self._engine.validation(self._pipeline, self._engine.served(self._pipeline))
-        return {**super().info(), "description": f"{self.description}. {validation}"}
+        return {
+            **super().info(),
+            "description": f"{self.description}. {validation}",
+            "help": viewer_help(self._pipeline.options),
+        }
 
     def serve(self, study: str, volume: Volume, client: Client, request: dict[str, Any]) -> Result:
         pipeline, clicking = self._pipeline, self._pipeline.kind == "deepgrow"

@@ -11,7 +11,7 @@ from ctlabel.learning.promotion import HeldOutScore, mean_scores
 from ctlabel.learning.runs import Run, Runs
 from ctlabel.learning.versions import Versions
 from ctlabel.pipelines.common.pipeline import Pipeline
-from ctlabel.server.infer_tasks import own_options, viewer_config
+from ctlabel.server.infer_tasks import own_options, viewer_config, viewer_help
 from ctlabel.store.site import Site
 
 PROGRESS_STEPS = 100  # viewers draw progress from a count of epochs
@@ -25,6 +25,9 @@ class ModelTrainer(TrainTask):
 
     def config(self) -> dict[str, Any]:
         return {**viewer_config(training_options(self._site, self.pipeline)), **self._defaults}
+
+    def info(self) -> dict[str, Any]:
+        return {**super().info(), "help": viewer_help(training_options(self._site, self.pipeline))}
 
     def stats(self) -> dict[str, Any]:
         """`best_metric` is the served version's score on held-out corrections; 0 while there is none."""

@@ -4,7 +4,7 @@ import json
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from ctlabel.errors import NotFound
@@ -17,6 +17,7 @@ from ctlabel.imaging.reading import read_volume
 from ctlabel.imaging.volume import Volume
 from ctlabel.store.index import Index
 from ctlabel.store.sources import Found, Study
+from ctlabel.store.stamps import file_stamp, stamp_of
 
 LABEL_FOLDERS = {"labels", "labelsTr", "labelsTs", "segmentations", "__MACOSX"}
 SETTLED_SECONDS = 120  # a folder this long unchanged is not being copied into
@@ -134,50 +135,6 @@ class FolderSource:
             for path in folder.glob("*")
             if _is_listed(path.name) and not split_extension(path)[1] and path.is_file()
         ]
-
-
-class LinkedFiles:
-    """Image files elsewhere that an importer named. They are read in place, as public sets are large."""
-
-    def __init__(self, index: Index) -> None:
-        self._index = index
-
-    @staticmethod
-    def found(path: Path, name: str) -> Found:
-        return Found(f"link:{path}", (name,), str(path), file_stamp(path))
-
-    def owns(self, key: str) -> bool:
-        return key.startswith("link:")
-
-    def list_studies(self) -> list[Found]:
-        rows = self._index.rows("SELECT id, location FROM studies WHERE key LIKE 'link:%'")
-        return [self.found(Path(location), name) for name, location in rows if Path(location).is_file()]
-
-    def stamp(self, study: Study) -> str:
-        return file_stamp(Path(study.location))
-
-    def grid(self, study: Study) -> Grid:
-        return read_header(Path(study.location), study.id).grid
-
-    def read(self, study: Study) -> Volume:
-        return read_volume(Path(study.location))
-
-
-def file_stamp(path: Path) -> str:
-    if split_extension(path)[1] in (".mhd", ".nhdr"):
-        return stamp_of([path, *(path.with_suffix(suffix) for suffix in (".raw", ".zraw", ".RAW", ".raw.gz"))])
-    return stamp_of([path])
-
-
-def stamp_of(paths: Iterable[Path]) -> str:
-    count = size = times = 0
-    for path in paths:
-        try:
-            status = path.stat()
-        except OSError:
-            continue
-        count, size, times = count + 1, size + status.st_size, times + status.st_mtime_ns
-    return f"{count}-{size}-{times}"
 
 
 def _is_listed(name: str) -> bool:

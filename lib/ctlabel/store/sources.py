@@ -17,7 +17,6 @@ class Found:
     stamp: str
     patient: str = ""
     date: str = ""
-    problem: str | None = None
 
 
 @dataclass(frozen=True)

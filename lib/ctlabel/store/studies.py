@@ -1,30 +1,29 @@
 """The list of studies, kept in step with their sources, and reading their scans."""
 
 import json
-import re
-import sqlite3
 import threading
 import uuid
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
-from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 from cachetools import LRUCache
 
 from ctlabel.errors import NotFound, Refusal, Unavailable
+from ctlabel.files import move_durably
 from ctlabel.imaging.grid import Grid
 from ctlabel.imaging.reading import read_volume
 from ctlabel.imaging.volume import Volume
 from ctlabel.imaging.writing import write_image
-from ctlabel.store.folder_source import FolderSource, LinkedFiles, file_stamp
+from ctlabel.store.folder_source import FolderSource
 from ctlabel.store.index import Index
+from ctlabel.store.linked_files import LinkedFiles
 from ctlabel.store.sources import Found, Source, Study
+from ctlabel.store.stamps import file_stamp
+from ctlabel.store.study_ids import MAX_ID_LENGTH, file_safe, register
 
 CACHE_BYTES = 400_000_000
-MAX_ID_LENGTH = 150
 
 
 class Studies:
@@ -50,7 +49,7 @@ class Studies:
             if gone or changed:
                 with self._index.transaction() as connection:
                     connection.executemany("UPDATE studies SET present = 0 WHERE key = ?", [(key,) for key in gone])
-                    _register(connection, changed)
+                    register(connection, changed)
 
     def all(self) -> list[Study]:
         return [Study(**row) for row in self._index.rows("SELECT * FROM studies WHERE present ORDER BY id")]
@@ -133,9 +132,9 @@ class Studies:
             draft = path.with_name(f".{path.name}")
             write_image(volume.image(), draft)
             with self._index.transaction() as connection:
-                draft.rename(path)  # under the index's lock, so that no other look at the folder names it first
+                move_durably(draft, path)  # under the index's lock, so that no other look at the folder names it first
                 key = self._uploads.file_key(path)
-                _register(connection, [Found(key, (stem,), path.name, file_stamp(path))], reuse_ids=False)
+                register(connection, [Found(key, (stem,), path.name, file_stamp(path))], reuse_ids=False)
                 study = Study(**connection.execute("SELECT * FROM studies WHERE key = ?", (key,)).fetchone())
         self._identify(study, volume)
         return study.id
@@ -152,7 +151,7 @@ class Studies:
         if self.find(name) and (same := self.matching(read_volume(path), name)):
             return same
         with self._index.transaction() as connection:
-            _register(connection, [found], reuse_ids=False)
+            register(connection, [found], reuse_ids=False)
             return connection.execute("SELECT id FROM studies WHERE key = ?", (found.key,)).fetchone()[0]
 
     def update_info(self, study_id: str, info: dict[str, Any]) -> None:
@@ -193,36 +192,3 @@ class Studies:
                 connection.execute(
                     "INSERT OR REPLACE INTO splits SELECT model, ?, role FROM splits WHERE study = ?", names
                 )
-
-
-def file_safe(name: str) -> str:
-    """An id or a segment's name as a file name on any system."""
-    return (
-        re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", name).strip(". ")[:MAX_ID_LENGTH].encode()[:200].decode(errors="ignore")
-        or "scan"
-    )
-
-
-def _register(connection: sqlite3.Connection, found: Sequence[Found], *, reuse_ids: bool = True) -> None:
-    """An id, once given, stays. A file that moved to another folder gets its old id back."""
-    rows = connection.execute("SELECT id, key, present FROM studies").fetchall()
-    keys, arriving = {row["key"] for row in rows}, {one.key for one in found}
-    taken = {row["id"] for row in rows if row["present"] or row["key"] in arriving or not reuse_ids}
-    wanted = Counter(name for one in found if one.key not in keys for name in set(one.names))
-    for one in found:
-        if one.key not in keys:
-            choices = chain(
-                (name for name in one.names if wanted[name] == 1), (f"{one.names[-1]}-{n}" for n in count(2))
-            )
-            name = next(choice for choice in choices if choice not in taken)
-            taken.add(name)
-            connection.execute(
-                "INSERT INTO studies (id, key, location, stamp) VALUES (?1, ?2, '', '')"
-                " ON CONFLICT (id) DO UPDATE SET key = ?2",
-                (name, one.key),
-            )
-        connection.execute(
-            "UPDATE studies SET location = ?, stamp = ?, present = 1, grid = NULL, problem = ?,"
-            " patient = coalesce(nullif(?, ''), patient), date = ? WHERE key = ?",
-            (one.location, one.stamp, one.problem, one.patient, one.date, one.key),
-        )

@@ -5,7 +5,8 @@ export function element(tag, properties = {}, ...children) {
   return made;
 }
 
-export const button = (text, onclick, className = '') => element('button', { type: 'button', onclick, className }, text);
+export const button = (text, onclick, className = '') =>
+  element('button', { type: 'button', onclick, className }, text);
 export const row = (...children) => element('div', { className: 'line' }, ...children);
 export const section = (title, ...children) => element('section', {}, element('h3', {}, title), ...children);
 export const labelled = (text, control) => element('label', { className: 'line' }, element('span', {}, text), control);
@@ -22,15 +23,20 @@ export function chooser(name, buttonText, use) {
   const menu = element('select', { ariaLabel: name });
   const fields = element('div');
   const options = element('details', {}, element('summary', {}, 'Options'), fields);
-  const values = () => Object.fromEntries([...fields.querySelectorAll('[name]')].map((field) => [field.name, field.value]));
+  const values = () =>
+    Object.fromEntries([...fields.querySelectorAll('[name]')].map((field) => [field.name, field.value]));
   const go = button(buttonText, () => use(menu.value, values()));
   let tasks = {};
 
   function showOptions() {
-    const { config = {}, description = '' } = tasks[menu.value] ?? {};
+    const { config = {}, help = {}, description = '' } = tasks[menu.value] ?? {};
     menu.title = description;
     options.hidden = !Object.keys(config).length;
-    refill(fields, [menu.value, config], () => Object.entries(config).map(([option, value]) => labelled(option, field(option, value))));
+    refill(fields, [menu.value, config], () =>
+      Object.entries(config).map(([option, value]) =>
+        Object.assign(labelled(option, field(option, value)), { title: help[option] ?? '' }),
+      ),
+    );
   }
   menu.onchange = () => {
     sessionStorage[`ctlabel ${name}`] = menu.value;
@@ -42,7 +48,9 @@ export function chooser(name, buttonText, use) {
     update(current, enabled) {
       tasks = current;
       const remembered = sessionStorage[`ctlabel ${name}`];
-      refill(menu, Object.keys(tasks), () => Object.keys(tasks).map((task) => element('option', { selected: task === remembered }, task)));
+      refill(menu, Object.keys(tasks), () =>
+        Object.keys(tasks).map((task) => element('option', { selected: task === remembered }, task)),
+      );
       go.disabled = !enabled || !menu.value;
       showOptions();
     },

@@ -6,7 +6,10 @@ import { Workspace } from './workspace.js';
 const STOCK_PANEL = '@ohif/extension-monai-label.panelModule.monailabel';
 const UNSAVED = 'You have work that is not submitted. Leave it?';
 
-Object.assign(window.config, { investigationalUseDialog: { option: 'never' }, showWarningMessageForCrossOrigin: false });
+Object.assign(window.config, {
+  investigationalUseDialog: { option: 'never' },
+  showWarningMessageForCrossOrigin: false,
+});
 Object.assign(window.config.dataSources[0].configuration, {
   friendlyName: 'PACS',
   dicomUploadEnabled: false,
@@ -23,7 +26,11 @@ window.config.extensions.push({
     const mount = (element) => element?.append(panel);
     // A React element written out, since OHIF does not share its React with scripts.
     const component = () => ({ $$typeof: Symbol.for('react.element'), type: 'div', key: null, ref: mount, props: {} });
-    Object.assign(extensionManager.getModuleEntry(STOCK_PANEL), { component, label: 'ctlabel', secondaryLabel: 'ctlabel' });
+    Object.assign(extensionManager.getModuleEntry(STOCK_PANEL), {
+      component,
+      label: 'ctlabel',
+      secondaryLabel: 'ctlabel',
+    });
     warnBeforeLeaving(workspace);
     window.ctlabel = workspace;
   },

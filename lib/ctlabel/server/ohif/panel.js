@@ -17,14 +17,23 @@ export function createPanel(workspace) {
   workspace.addEventListener('change', update);
   update();
   const footer = element('p', { className: 'hint' }, 'For research and annotation. Not a medical device.');
-  return element('div', { className: 'ctlabel' }, ...parts.slice(0, 3).map((p) => p.element), status.element, ...parts.slice(3).map((p) => p.element), footer);
+  return element(
+    'div',
+    { className: 'ctlabel' },
+    ...parts.slice(0, 3).map((p) => p.element),
+    status.element,
+    ...parts.slice(3).map((p) => p.element),
+    footer,
+  );
 }
 
 function statusLine(workspace) {
   const box = element('div', { role: 'status' });
   const update = () => {
     const { busy, notice, labels, info } = workspace;
-    const pacs = info?.pacs?.waiting ? [`${info.pacs.waiting} saved label(s) not yet in the PACS. ${info.pacs.problem}`] : [];
+    const pacs = info?.pacs?.waiting
+      ? [`${info.pacs.waiting} saved label(s) not yet in the PACS. ${info.pacs.problem}`]
+      : [];
     const lines = busy ? [`${busy}…`] : (notice?.lines ?? (labels ? [] : ['Waiting for a CT series.']));
     const canRetry = !labels && notice?.kind === 'error';
     box.className = `status ${busy ? '' : (notice?.kind ?? '')}`;
@@ -53,9 +62,18 @@ function correcting(workspace) {
     workspace.changed();
   };
   const [segments, hint] = [element('div', { className: 'list' }), element('p', { className: 'hint' })];
-  const tools = Object.entries(TOOLS).map(([tool, text]) => [tool, button(text, () => choose({ tool: workspace.tool === tool ? null : tool }))]);
+  const tools = Object.entries(TOOLS).map(([tool, text]) => [
+    tool,
+    button(text, () => choose({ tool: workspace.tool === tool ? null : tool })),
+  ]);
   const undo = button('Undo', () => workspace.undo());
-  const size = element('input', { type: 'range', min: 1, max: 40, value: workspace.brushMm, oninput: () => choose({ brushMm: +size.value }) });
+  const size = element('input', {
+    type: 'range',
+    min: 1,
+    max: 40,
+    value: workspace.brushMm,
+    oninput: () => choose({ brushMm: +size.value }),
+  });
   const sizeRow = labelled('', size);
   const opacity = element('input', { type: 'range', min: 0, max: 0.8, step: 0.05, value: workspace.opacity });
   opacity.oninput = () => workspace.viewer.setOpacity((workspace.opacity = +opacity.value));
@@ -65,22 +83,45 @@ function correcting(workspace) {
     const [structures, unsaved] = [labels?.structures ?? [], labels?.unsaved() ?? []];
     refill(segments, [structures, active, unsaved], () =>
       structures.map(({ name, colour, definition }, number) =>
-        element('button', { title: definition, ariaPressed: String(number === active), onclick: () => choose({ active: number }) },
-          swatch(colour), element('span', {}, spoken(name)), unsaved.includes(number) && element('small', {}, 'unsaved')),
+        element(
+          'button',
+          { title: definition, ariaPressed: String(number === active), onclick: () => choose({ active: number }) },
+          swatch(colour),
+          element('span', {}, spoken(name)),
+          unsaved.includes(number) && element('small', {}, 'unsaved'),
+        ),
       ),
     );
     for (const [name, control] of tools) {
-      Object.assign(control, { ariaPressed: String(name === tool), disabled: !labels || (name === 'click' && !workspace.clickModel()) });
+      Object.assign(control, {
+        ariaPressed: String(name === tool),
+        disabled: !labels || (name === 'click' && !workspace.clickModel()),
+      });
     }
     undo.disabled = Boolean(busy) || !labels?.steps.length;
     sizeRow.firstChild.textContent = `Size ${workspace.brushMm} mm`;
     hint.textContent = HINTS[tool] ?? 'Choose a segment, then a tool.';
   };
-  return { element: section('Correct', segments, row(...tools.map(([, control]) => control), undo), sizeRow, labelled('Opacity', opacity), hint), update };
+  return {
+    element: section(
+      'Correct',
+      segments,
+      row(...tools.map(([, control]) => control), undo),
+      sizeRow,
+      labelled('Opacity', opacity),
+      hint,
+    ),
+    update,
+  };
 }
 
 function submitting(workspace) {
-  const name = element('input', { type: 'text', placeholder: 'Your name', maxLength: 100, value: localStorage.ctlabelAnnotator ?? '' });
+  const name = element('input', {
+    type: 'text',
+    placeholder: 'Your name',
+    maxLength: 100,
+    value: localStorage.ctlabelAnnotator ?? '',
+  });
   name.oninput = () => (localStorage.ctlabelAnnotator = name.value);
   const submit = button('Submit', () => workspace.submit(), 'primary');
   const update = () => (submit.disabled = Boolean(workspace.busy) || !workspace.labels?.isUnsaved());
@@ -98,7 +139,12 @@ function findings(workspace) {
       if (workspace.tool === 'click' && !workspace.clickModel()) workspace.tool = null;
       workspace.changed();
     };
-    return element('button', { onclick }, swatch(workspace.labels.structures[number].colour), element('span', {}, spoken(finding.label), element('small', {}, inWords(finding))));
+    return element(
+      'button',
+      { onclick },
+      swatch(workspace.labels.structures[number].colour),
+      element('span', {}, spoken(finding.label), element('small', {}, inWords(finding))),
+    );
   };
   const update = () => {
     const results = Object.values(workspace.labels?.results ?? {});
@@ -106,7 +152,11 @@ function findings(workspace) {
     refill(list, results, () =>
       results.flatMap((result) => [
         ...result.findings.map(entry),
-        element('p', { className: 'hint' }, [`${result.model} (${result.version}): ${result.validation}`, ...result.notes].join(' ')),
+        element(
+          'p',
+          { className: 'hint' },
+          [`${result.model} (${result.version}): ${result.validation}`, ...result.notes].join(' '),
+        ),
       ]),
     );
   };
@@ -117,7 +167,9 @@ function findings(workspace) {
 function inWords({ label, centre_lps_mm, centre_ijk, volume_ml, mean_hu, long_axis_mm, short_axis_mm, ...others }) {
   const rest = Object.entries(others)
     .filter(([, value]) => value !== null && value !== false)
-    .map(([key, value]) => (value === true ? spoken(key) : typeof value === 'string' ? value : `${spoken(key)} ${JSON.stringify(value)}`));
+    .map(([key, value]) =>
+      value === true ? spoken(key) : typeof value === 'string' ? value : `${spoken(key)} ${JSON.stringify(value)}`,
+    );
   const axes = long_axis_mm ? [`${long_axis_mm} × ${short_axis_mm} mm`] : [];
   return [...axes, `${volume_ml.toFixed(volume_ml > 100 ? 0 : 2)} mL`, `${Math.round(mean_hu)} HU`, ...rest].join(', ');
 }
@@ -144,7 +196,9 @@ function learning(workspace) {
     running.hidden = stats?.status !== 'RUNNING';
     Object.assign(progress, { max: stats?.total_epochs ?? 1, value: stats?.epoch ?? 0 });
     message.className = stats?.status === 'ERROR' ? 'status error' : 'hint';
-    message.textContent = stats?.status ? `${model}${running.hidden ? '' : `, ${stats.epoch}%`}: ${stats.message || 'Preparing.'}` : '';
+    message.textContent = stats?.status
+      ? `${model}${running.hidden ? '' : `, ${stats.epoch}%`}: ${stats.message || 'Preparing.'}`
+      : '';
   };
   return { element: section('Learning', trainers.element, running, message), update };
 }

@@ -11,7 +11,10 @@ export function strokeVoxels({ size, spacing, origin, direction }, from, to, nor
   const [low, high] = [Math.min, Math.max].map((extreme, side) =>
     start.map((part, axis) => {
       const reach = (side ? 1 : -1) * (radius * Math.sqrt(Math.max(1 - facing[axis] ** 2, 0)) + spacing[axis]);
-      return Math.min(Math.max(Math.round((extreme(part, part + path[axis]) + reach) / spacing[axis]), 0), size[axis] - 1);
+      return Math.min(
+        Math.max(Math.round((extreme(part, part + path[axis]) + reach) / spacing[axis]), 0),
+        size[axis] - 1,
+      );
     }),
   );
   const voxels = [];
@@ -51,38 +54,70 @@ export function followPointer(workspace) {
   const extend = (event) => {
     const { viewport, labels, step, from } = stroke;
     stroke.from = worldAt(viewport, event);
-    const voxels = strokeVoxels(labels.view, from, stroke.from, viewport.getCamera().viewPlaneNormal, workspace.brushMm / 2);
+    const voxels = strokeVoxels(
+      labels.view,
+      from,
+      stroke.from,
+      viewport.getCamera().viewPlaneNormal,
+      workspace.brushMm / 2,
+    );
     labels.paint(step, workspace.active, voxels, workspace.tool === 'brush');
   };
 
   // Listening at the window, and first, keeps OHIF's own left-button tool from acting too.
-  window.addEventListener('mousedown', (event) => {
-    const viewport = event.button === 0 && under(event);
-    if (!viewport) return;
-    event.stopPropagation();
-    if (workspace.busy) return;
-    if (workspace.tool === 'click') {
-      workspace.click(worldAt(viewport, event), event.shiftKey);
-    } else {
-      stroke = { viewport, labels: workspace.labels, step: workspace.labels.beginStep(), from: worldAt(viewport, event) };
-      extend(event);
-    }
-  }, true);
+  window.addEventListener(
+    'mousedown',
+    (event) => {
+      const viewport = event.button === 0 && under(event);
+      if (!viewport) return;
+      event.stopPropagation();
+      if (workspace.busy) return;
+      if (workspace.tool === 'click') {
+        workspace.click(worldAt(viewport, event), event.shiftKey);
+      } else {
+        stroke = {
+          viewport,
+          labels: workspace.labels,
+          step: workspace.labels.beginStep(),
+          from: worldAt(viewport, event),
+        };
+        extend(event);
+      }
+    },
+    true,
+  );
   window.addEventListener('dblclick', (event) => under(event) && event.stopPropagation(), true);
-  window.addEventListener('mousemove', (event) => {
-    if (stroke) extend(event);
-    const viewport = stroke?.viewport ?? under(event);
-    ring.hidden = !viewport || workspace.tool === 'click';
-    if (ring.hidden) return;
-    const pixels = workspace.brushMm / Math.hypot(...minus(worldAt(viewport, event, 1), worldAt(viewport, event)));
-    Object.assign(ring.style, { left: `${event.clientX}px`, top: `${event.clientY}px`, width: `${pixels}px`, height: `${pixels}px` });
-  }, true);
-  window.addEventListener('mouseup', () => {
-    if (stroke) workspace.changed();
-    stroke = null;
-  }, true);
-  window.addEventListener('keydown', (event) => {
-    const isUndo = (event.ctrlKey || event.metaKey) && event.key === 'z' && !event.target.matches('input[type=text]');
-    if (isUndo && workspace.labels && !stroke) workspace.undo();
-  }, true);
+  window.addEventListener(
+    'mousemove',
+    (event) => {
+      if (stroke) extend(event);
+      const viewport = stroke?.viewport ?? under(event);
+      ring.hidden = !viewport || workspace.tool === 'click';
+      if (ring.hidden) return;
+      const pixels = workspace.brushMm / Math.hypot(...minus(worldAt(viewport, event, 1), worldAt(viewport, event)));
+      Object.assign(ring.style, {
+        left: `${event.clientX}px`,
+        top: `${event.clientY}px`,
+        width: `${pixels}px`,
+        height: `${pixels}px`,
+      });
+    },
+    true,
+  );
+  window.addEventListener(
+    'mouseup',
+    () => {
+      if (stroke) workspace.changed();
+      stroke = null;
+    },
+    true,
+  );
+  window.addEventListener(
+    'keydown',
+    (event) => {
+      const isUndo = (event.ctrlKey || event.metaKey) && event.key === 'z' && !event.target.matches('input[type=text]');
+      if (isUndo && workspace.labels && !stroke) workspace.undo();
+    },
+    true,
+  );
 }

@@ -12,5 +12,7 @@ export async function ask(method, path, content) {
   });
   const answer = await reply.json().catch(() => null);
   if (reply.ok) return answer;
-  throw new Error(typeof answer?.detail === 'string' ? answer.detail : `The server answered with status ${reply.status}.`);
+  throw new Error(
+    typeof answer?.detail === 'string' ? answer.detail : `The server answered with status ${reply.status}.`,
+  );
 }

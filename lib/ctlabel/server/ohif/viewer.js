@@ -9,7 +9,9 @@ export class Viewer {
   }
 
   get libraries() {
-    return this.extensionManager.getModuleEntry('@ohif/extension-cornerstone.utilityModule.common').exports.getCornerstoneLibraries();
+    return this.extensionManager
+      .getModuleEntry('@ohif/extension-cornerstone.utilityModule.common')
+      .exports.getCornerstoneLibraries();
   }
 
   /** The CT series in the active viewport and its grid, once its volume exists. */
@@ -21,7 +23,9 @@ export class Viewer {
     if (displaySet?.Modality !== 'CT') return null;
     const volume = this.libraries.cornerstone.cache.getVolumes().find((one) => one.volumeId.endsWith(uid));
     if (!volume) return null;
-    const [size, spacing, origin, direction] = [volume.dimensions, volume.spacing, volume.origin, volume.direction].map((v) => [...v]);
+    const [size, spacing, origin, direction] = [volume.dimensions, volume.spacing, volume.origin, volume.direction].map(
+      (v) => [...v],
+    );
     return { displaySet, volume, view: { series: displaySet.SeriesInstanceUID, size, spacing, origin, direction } };
   }
 
@@ -43,7 +47,9 @@ export class Viewer {
     this.slices = this.labelmap.imageIds.map((id) => cornerstone.cache.getImage(id).voxelManager.getScalarData());
     const segments = Object.fromEntries(structures.map(({ name }, n) => [n + 1, { segmentIndex: n + 1, label: name }]));
     const representation = { type: 'Labelmap', data: { volumeId, imageIds: this.labelmap.imageIds } };
-    cornerstoneTools.segmentation.addSegmentations([{ segmentationId: SEGMENTATION, representation, config: { label: 'ctlabel', segments } }]);
+    cornerstoneTools.segmentation.addSegmentations([
+      { segmentationId: SEGMENTATION, representation, config: { label: 'ctlabel', segments } },
+    ]);
     this.colours = [[0, 0, 0, 0], ...structures.map(({ colour }) => [...colour, 255])];
     this.shown = series;
     this.attach();
@@ -51,8 +57,10 @@ export class Viewer {
 
   hide() {
     const { cornerstone, cornerstoneTools } = this.libraries;
-    if (cornerstoneTools.segmentation.state.getSegmentation(SEGMENTATION)) this.services.segmentationService.remove(SEGMENTATION);
-    if (this.labelmap && cornerstone.cache.getVolume(this.labelmap.volumeId)) cornerstone.cache.removeVolumeLoadObject(this.labelmap.volumeId);
+    if (cornerstoneTools.segmentation.state.getSegmentation(SEGMENTATION))
+      this.services.segmentationService.remove(SEGMENTATION);
+    if (this.labelmap && cornerstone.cache.getVolume(this.labelmap.volumeId))
+      cornerstone.cache.removeVolumeLoadObject(this.labelmap.volumeId);
     this.shown = this.labelmap = null;
   }
 
@@ -60,9 +68,15 @@ export class Viewer {
   attach() {
     const { segmentation } = this.libraries.cornerstoneTools;
     for (const viewport of this.viewports()) {
-      if (segmentation.state.getSegmentationRepresentations(viewport.id, { segmentationId: SEGMENTATION }).length) continue;
-      segmentation.addLabelmapRepresentationToViewport(viewport.id, [{ segmentationId: SEGMENTATION, config: { colorLUTOrIndex: this.colours } }]);
-      this.colours.forEach((colour, value) => value && segmentation.config.color.setSegmentIndexColor(viewport.id, SEGMENTATION, value, colour));
+      if (segmentation.state.getSegmentationRepresentations(viewport.id, { segmentationId: SEGMENTATION }).length)
+        continue;
+      segmentation.addLabelmapRepresentationToViewport(viewport.id, [
+        { segmentationId: SEGMENTATION, config: { colorLUTOrIndex: this.colours } },
+      ]);
+      this.colours.forEach(
+        (colour, value) =>
+          value && segmentation.config.color.setSegmentIndexColor(viewport.id, SEGMENTATION, value, colour),
+      );
     }
   }
 
@@ -75,7 +89,7 @@ export class Viewer {
     const area = this.slices[0].length;
     if (!this.changedSlices.size) requestAnimationFrame(() => this.flush());
     for (let run = 0; run < edges.length; run += 2) {
-      for (let voxel = edges[run]; voxel < edges[run + 1]; ) {
+      for (let voxel = edges[run]; voxel < edges[run + 1];) {
         const k = Math.floor(voxel / area);
         const [slice, stop] = [this.slices[k], Math.min(edges[run + 1], (k + 1) * area)];
         for (; voxel < stop; voxel++) slice[voxel - k * area] = labels.topAt(voxel);
@@ -87,7 +101,11 @@ export class Viewer {
   flush() {
     const slices = [...this.changedSlices];
     this.changedSlices.clear();
-    if (this.shown) this.libraries.cornerstoneTools.segmentation.triggerSegmentationEvents.triggerSegmentationDataModified(SEGMENTATION, slices);
+    if (this.shown)
+      this.libraries.cornerstoneTools.segmentation.triggerSegmentationEvents.triggerSegmentationDataModified(
+        SEGMENTATION,
+        slices,
+      );
   }
 
   jumpTo(pointLps) {
@@ -102,7 +120,10 @@ export class Viewer {
 
   setWindow(level, width) {
     for (const viewport of this.viewports()) {
-      viewport.setProperties({ voiRange: { lower: level - width / 2, upper: level + width / 2 } }, this.shown.volume.volumeId);
+      viewport.setProperties(
+        { voiRange: { lower: level - width / 2, upper: level + width / 2 } },
+        this.shown.volume.volumeId,
+      );
       viewport.render();
     }
   }

@@ -10,7 +10,17 @@ const STATUS_MS = 2000;
 export class Workspace extends EventTarget {
   constructor(viewer) {
     super();
-    Object.assign(this, { viewer, info: null, labels: null, tool: null, active: 0, brushMm: 8, opacity: 0.25, busy: '', notice: null });
+    Object.assign(this, {
+      viewer,
+      info: null,
+      labels: null,
+      tool: null,
+      active: 0,
+      brushMm: 8,
+      opacity: 0.25,
+      busy: '',
+      notice: null,
+    });
     this.unsavedBySeries = new Map(); // work waits here while another series is on show
     followPointer(this);
   }
@@ -97,7 +107,11 @@ export class Workspace extends EventTarget {
   run(model, options) {
     const { labels } = this;
     return this.act(`Running ${model}`, async () => {
-      const { result, segments } = await ask('POST', `/viewer/run/${encodeURIComponent(model)}`, { ...caller(), ...labels.view, options });
+      const { result, segments } = await ask('POST', `/viewer/run/${encodeURIComponent(model)}`, {
+        ...caller(),
+        ...labels.view,
+        options,
+      });
       labels.replace(segments);
       this.keep(labels, result);
     });
@@ -106,7 +120,9 @@ export class Workspace extends EventTarget {
   /** The click model that draws the active structure. */
   clickModel() {
     const name = this.labels?.structures[this.active].name;
-    return Object.keys(this.info?.models ?? {}).find((model) => this.info.models[model].type === 'deepgrow' && this.info.models[model].labels.includes(name));
+    return Object.keys(this.info?.models ?? {}).find(
+      (model) => this.info.models[model].type === 'deepgrow' && this.info.models[model].labels.includes(name),
+    );
   }
 
   click(pointLps, isBackground) {
@@ -141,7 +157,9 @@ export class Workspace extends EventTarget {
   submit() {
     const { labels } = this;
     return this.act('Submitting', async () => {
-      const segments = Object.fromEntries(labels.unsaved().map((number) => [labels.structures[number].name, labels.edgesOf(number)]));
+      const segments = Object.fromEntries(
+        labels.unsaved().map((number) => [labels.structures[number].name, labels.edgesOf(number)]),
+      );
       const form = new FormData();
       form.append('view', JSON.stringify({ ...caller(), ...labels.view }));
       form.append('segments', new Blob([JSON.stringify(segments)]), 'segments.json');
@@ -158,7 +176,10 @@ export class Workspace extends EventTarget {
       const next = await ask('POST', `/viewer/next/${encodeURIComponent(strategy)}`, { ...caller(), options });
       if (!next.SeriesInstanceUID) return { kind: 'done', lines: ['No study is left for this strategy.'] };
       this.leaving = true;
-      location.search = new URLSearchParams({ StudyInstanceUIDs: next.StudyInstanceUID, SeriesInstanceUIDs: next.SeriesInstanceUID });
+      location.search = new URLSearchParams({
+        StudyInstanceUIDs: next.StudyInstanceUID,
+        SeriesInstanceUIDs: next.SeriesInstanceUID,
+      });
     });
   }
 

@@ -124,9 +124,18 @@ def test_real_scans_have_two_lungs_that_hold_the_radiologists_nodules(public_dat
     right, left = result.findings
     assert right["centre_lps_mm"][0] < left["centre_lps_mm"][0] - 100
     assert 0.6 < left["volume_ml"] / right["volume_ml"] < 1.1
+    for lung in result.masks().values():  # and no mattress, table or outside air
+        assert (lung.voxels.shape[1:] * volume.grid.spacing_kji[1:] < (215, 185)).all()
     nodules, agreed = scan_nodules(patient, volume)
     for nodule in agreed:
         assert np.mean(result.upright_labels[nodules == nodule] > 0) > 0.9
+
+
+@both_methods
+def test_bowel_gas_against_a_thin_diaphragm_stays_out(public_data, method):
+    volume = chest_scan("LIDC-IDRI-0007")
+    below_the_lungs = lungs_of(volume.image(), method).upright_labels[:19]
+    assert np.count_nonzero(below_the_lungs) * volume.grid.voxel_ml < 2
 
 
 def test_a_real_abdomen_below_the_lungs_is_refused(public_data):

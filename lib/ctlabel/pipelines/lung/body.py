@@ -8,7 +8,8 @@ from ctlabel.imaging.morphology import largest_component, opening
 
 TISSUE_HU = -400
 TABLE_SHELL_MM = 3.0  # opening by this radius detaches the table, blankets and leads
-MAX_LUNG_HU = -450
+MIN_CUT_LUNG_HU, MAX_LUNG_HU = -940, -450
+MIN_VESSELS = 3
 
 
 def body_mask(hu: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
@@ -26,8 +27,7 @@ def body_mask(hu: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
         outlines, _ = cv2.findContours(tissue[k].view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
         cv2.fillConvexPoly(hull, cv2.convexHull(np.concatenate(outlines)), 1)
         for part in np.unique(parts[rim & (parts > 0)]):
-            pixels = parts == part
-            inside[part] = _is_cut_lung(np.median(hu[k][pixels]), hull[pixels].mean())
+            inside[part] = _is_cut_lung(hu[k], parts == part, hull.view(bool))
         body[k] |= inside[parts]
     return body
 
@@ -47,6 +47,12 @@ def _beyond_view(hu: np.ndarray) -> np.ndarray:
     return (highest - hu.min(axis=0) < 1) & (highest < -990)
 
 
-def _is_cut_lung(median_hu: float, share_within_body: float) -> bool:
-    """A mattress can be as dense as a dark lung, but does not lie between the ribs and the spine."""
-    return (-940 if share_within_body > 0.4 else -895) < median_hu < MAX_LUNG_HU
+def _is_cut_lung(hu: np.ndarray, pixels: np.ndarray, hull: np.ndarray) -> bool:
+    """A mattress is as dense as lung, but lies neither between the ribs nor beside the mediastinum."""
+    median = np.median(hu[pixels])
+    if not MIN_CUT_LUNG_HU < median < MAX_LUNG_HU:
+        return False
+    rows = np.flatnonzero(hull.any(axis=1))
+    depth = (np.nonzero(pixels)[0].mean() - rows[0]) / len(rows)
+    vessels = cv2.connectedComponents((pixels & (hu > median + 200)).view(np.uint8))[0] - 1
+    return bool(hull[pixels].mean() > 0.4 or (0.25 < depth < 0.75 and vessels >= MIN_VESSELS))

@@ -9,6 +9,9 @@ from ctlabel.pipelines.lung.body import MAX_LUNG_HU
 
 RIGHT, LEFT = 1, 2
 NECK_MM = 2.6  # thinner links, such as to bowel gas through a blurred diaphragm, do not join two parts
+BASE_SHARE = 0.4  # of the air in the body: gut lies no higher
+DARK_HU, GAS_HU = -750, -955
+MIN_POCKET_MM3 = 200
 MIN_PART_ML = 10
 MIN_VESSELS_PER_DM2 = 2  # cross-sections in an axial slice
 MIN_SKIN_DEPTH_MM = 4
@@ -18,6 +21,7 @@ MAX_JUNCTION_MM = 45  # a longer cut through air, on average over the slices, ru
 
 def lung_air(hu: np.ndarray, air: np.ndarray, body: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
     """The parts of `air` that are lung: large, threaded by vessels, and level with the largest such part."""
+    air = air & ~_gas_under_the_diaphragm(hu, air, spacing_mm)
     parts, sizes = components(erode(air, NECK_MM, spacing_mm))
     boxes = ndimage.find_objects(parts)
     kept: list[int] = []
@@ -50,6 +54,22 @@ def split_sides(hu: np.ndarray, lungs: np.ndarray, midline_x: float, spacing_mm:
     return sides
 
 
+def _gas_under_the_diaphragm(hu: np.ndarray, air: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
+    """A thin diaphragm blurs to less than the air threshold, but still parts the darkest gas from the lung above."""
+    gas, per_slice = np.zeros_like(air), np.cumsum(air.sum(axis=(1, 2)))
+    base = slice(0, int(np.searchsorted(per_slice, BASE_SHARE * per_slice[-1])))
+    if not air[base].any():
+        return gas
+    parts, sizes = components(erode(air[base] & (hu[base] < DARK_HU), NECK_MM, spacing_mm))
+    for part, box in enumerate(ndimage.find_objects(parts), 1):
+        if sizes[part] * np.prod(spacing_mm) > MIN_POCKET_MM3 and box[0].stop < base.stop:
+            pocket = parts[box] == part
+            if np.median(hu[box][pocket]) < GAS_HU and not _has_lung_texture(hu[box], pocket, spacing_mm):
+                gas[box] |= pocket
+    gas[base] = dilate(gas[base], 2 * NECK_MM, spacing_mm)
+    return gas
+
+
 def _has_lung_texture(hu: np.ndarray, core: np.ndarray, spacing_mm: np.ndarray) -> bool:
     """Gas in the gut, a sinus or a mattress is darker than lung, or has no vessels running through it."""
     median = np.median(hu[core])
@@ -60,8 +80,11 @@ def _has_lung_texture(hu: np.ndarray, core: np.ndarray, spacing_mm: np.ndarray) 
 
 
 def _level_with(box: tuple[slice, ...], main: tuple[slice, ...]) -> bool:
-    shared = min(box[0].stop, main[0].stop) - max(box[0].start, main[0].start)
-    return shared > 0.5 * min(box[0].stop - box[0].start, main[0].stop - main[0].start)
+    """Side by side: they share half their height and half their depth."""
+    return all(
+        min(a.stop, b.stop) - max(a.start, b.start) > 0.5 * min(a.stop - a.start, b.stop - b.start)
+        for a, b in zip(box[:2], main[:2], strict=True)
+    )
 
 
 def _cut(hu: np.ndarray, mask: np.ndarray, midline_x: float, spacing_mm: np.ndarray) -> np.ndarray | None:

@@ -34,7 +34,7 @@ def detect(volume: Volume, lungs: np.ndarray, weights: Weights, min_confidence: 
     detections: list[Detection] = []
     tried: list[Mask] = []
     for row, chance in zip(rows, chances, strict=True):
-        if chance < min_confidence / 2:
+        if chance < max(min_confidence / 2, 2 * min_confidence - 1):  # a second opinion would not lift it enough
             break
         index = volume.grid.to_index(region.grid.to_lps(row[2::-1]))[::-1]
         click = np.clip(index.round().astype(int), 0, np.array(volume.hu.shape) - 1)

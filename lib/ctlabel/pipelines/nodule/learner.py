@@ -22,7 +22,7 @@ from ctlabel.pipelines.nodule.outliner_fitting import fit_outliner
 from ctlabel.pipelines.nodule.region import lung_region
 
 NODULE, UNSURE = "lung_nodule", "lung_nodule_unsure"
-MIN_CONFIDENCE = {"normal": 0.5, "low": 0.85, "high": 0.2}
+MIN_CONFIDENCE = {"normal": 0.85, "low": 0.95, "high": 0.5}
 FALSE_POSITIVE_COST = 0.25  # of a missed nodule: deleting one takes a click, finding one takes a search
 FRESH_RATE, TUNING_RATE = 3e-3, 3e-4
 

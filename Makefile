@@ -36,6 +36,7 @@ lint: $(VENV)/.dev-installed
 $(VENV)/.installed: requirements.txt pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	SAM2_BUILD_CUDA=0 $(BIN)/python -m pip install -r requirements.txt
+	$(BIN)/python -m pip install pydensecrf2==1.1 || echo "No C++ compiler: coronary will run without its CRF."
 	$(BIN)/python -m pip install --no-deps -e .
 	touch $@
 

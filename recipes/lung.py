@@ -21,7 +21,7 @@ from ctlabel.pipelines.lung.examples import diseased_example, labelled_example
 from ctlabel.pipelines.lung.fitting import fit_unet
 from ctlabel.pipelines.lung.slices import Design
 from ctlabel.synthetic.chest import synthetic_chest
-from recipes.public_data import CHEST_PATIENTS, DATA, REPOSITORY, WORK, chest_scan
+from recipes.public_data import CHEST_PATIENTS, DATA, PIPELINE_FOLDER, WORK, chest_scan
 
 HELD_OUT = ("LIDC-IDRI-0005", "LIDC-IDRI-0008")
 TRAINING = tuple(patient for patient in CHEST_PATIENTS if patient not in HELD_OUT)
@@ -67,7 +67,7 @@ def main() -> None:
         examples += chest_examples(patient, design.pixels)
     budget = Budget(steps=STEPS, checkpoints=WORK / "lung-checkpoints")
     weights = fit_unet(examples, None, {**asdict(design), "gan": "no"}, budget)
-    weights.save(REPOSITORY / "lib" / "ctlabel" / "pipelines" / "lung" / "weights.safetensors")
+    weights.save(PIPELINE_FOLDER / "lung" / "weights.safetensors")
 
 
 if __name__ == "__main__":

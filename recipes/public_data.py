@@ -12,6 +12,7 @@ from ctlabel.imaging.volume import Volume
 REPOSITORY = Path(__file__).resolve().parent.parent
 DATA = Path(os.environ.get("CTLABEL_DATA", REPOSITORY.parent / "shared" / "data"))
 WORK = Path(os.environ.get("CTLABEL_WORK", REPOSITORY / "work"))
+PIPELINE_FOLDER = REPOSITORY / "lib" / "ctlabel" / "pipelines"
 REFERENCE_SERIES = DATA / "lidc" / "dicom" / "LIDC-IDRI-0001"
 CHEST_PATIENTS = tuple(f"LIDC-IDRI-{number:04}" for number in (1, 2, 4, 5, 6, 7, 8))
 

@@ -66,6 +66,10 @@ STRUCTURES = (
         "A mediastinal lymph node", ("lymph nodes", "mediastinal lymph node", "淋巴结"),
     ),
     Structure(
+        "lymph_node_box", "lesion", (170, 255, 80), ("59441001", "Lymph node"),
+        "Boxes around mediastinal lymph nodes, kept apart from their outlines",
+    ),
+    Structure(
         "liver_roi", "region", (240, 240, 240), ("10200004", "Liver"),
         "A sample of liver parenchyma, clear of vessels, tumours and the edge",
     ),
@@ -84,7 +88,8 @@ STRUCTURES = (
 )  # fmt: skip
 
 BY_NAME = {structure.name: structure for structure in STRUCTURES}
-_GRADES = {"liver_low_risk", "liver_medium_risk", "liver_high_risk"}
+GRADES = ("liver_low_risk", "liver_medium_risk", "liver_high_risk")
+BOXED, BOXES = "lymph_node", "lymph_node_box"  # the one lesion that can also be labelled with boxes
 _OTHER_COLOUR = (200, 130, 220)
 
 
@@ -116,7 +121,7 @@ def in_drawing_order(names: Iterable[str]) -> list[str]:
 def may_lie_on(top: str, below: str) -> bool:
     """Whether a voxel of `top` can also belong to `below`. Two organs, or two grades, exclude each other."""
     if top in BY_NAME and below in BY_NAME:
-        if BY_NAME[top].kind == "organ" or {top, below} <= _GRADES:
+        if BY_NAME[top].kind == "organ" or {top, below} <= set(GRADES):
             return False
         return _rank(top) > _rank(below)
     return top not in BY_NAME and below in BY_NAME

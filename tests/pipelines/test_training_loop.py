@@ -5,7 +5,7 @@ from ctlabel.errors import Refusal
 from ctlabel.pipelines.common import training
 from ctlabel.pipelines.common.options import Option, parse_options
 from ctlabel.pipelines.common.runtime import forward, on_device
-from ctlabel.pipelines.common.training import Budget, train_network
+from ctlabel.pipelines.common.training import Budget, adam, train_network
 
 
 def fit(budget, fail_at=None):
@@ -19,7 +19,7 @@ def fit(budget, fail_at=None):
         batch = torch.from_numpy(rng.standard_normal((2, 3, 8, 8))).float()
         return (forward(network, batch).cpu() - batch).square().mean()
 
-    train_network("net", network, loss, budget, learning_rate=0.02)
+    train_network("net", network, loss, budget, adam(0.02))
     return network, steps
 
 
@@ -42,7 +42,7 @@ def test_parts_of_a_budget_report_one_progress():
 def test_divergence_is_a_failure():
     network = torch.nn.Linear(1, 1)
     with pytest.raises(Refusal, match="diverged"):
-        train_network("net", network, lambda rng: network.weight.sum() * torch.nan, Budget(steps=2), learning_rate=1)
+        train_network("net", network, lambda rng: network.weight.sum() * torch.nan, Budget(steps=2), adam(1))
 
 
 def test_gradients_are_right_for_a_volume_two_voxels_deep():

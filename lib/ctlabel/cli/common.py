@@ -15,6 +15,13 @@ from ctlabel.errors import Refusal
 Studies = Annotated[
     str, typer.Option("--studies", "-s", help="The studies folder or DICOMweb address, as given to the server.")
 ]
+Model = Annotated[
+    str,
+    typer.Argument(
+        help="lung, lung_nodule, lung_nodule_click, mediastinum, lymph_node, lymph_node_boxes, heart, coronary, "
+        "liver or liver_grade."
+    ),
+]
 Options = Annotated[list[str] | None, typer.Option("--option", metavar="NAME=VALUE", help="A model's option.")]
 Author = Annotated[str | None, typer.Option(help="Recorded with the revisions.", show_default="your login name")]
 

@@ -39,7 +39,7 @@ def history(
             rows.append((one.id, patient.id if patient.known else "unknown", patient.date, labels, one.problem or ""))
         show_table(("Study", "Patient", "Date", "Labels", "Problem"), rows)
     else:
-        now, found = {r.id for r in site.labels.current(study).values()}, site.studies.find(study)
+        now, found = {r.id for r in site.labels.current(study, boxes=True).values()}, site.studies.find(study)
         revisions = []
         for r in site.labels.history(study):
             notes = {
@@ -65,7 +65,7 @@ def import_labels(
     partial: Annotated[bool, typer.Option(help="Not every lesion was annotated.")] = False,
     author: Author = None,
 ) -> None:
-    """Import labels: label files, DICOM SEG, RTSTRUCT, or a MONAI Label, nnU-Net, Decathlon or LUNA16 folder."""
+    """Import labels: label files, DICOM SEG, RTSTRUCT, a MONAI Label or nnU-Net folder, or a public data set."""
     from ctlabel.datasets.cases import import_cases
     from ctlabel.datasets.layouts import find_cases
     from ctlabel.store.site import Site

@@ -1,16 +1,13 @@
-"""ctlabel train, models and evaluate."""
+"""ctlabel train and models."""
 
 import threading
 from datetime import datetime
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ctlabel.cli.common import Options, Studies, parse_pairs, progress_bar, say, show_table
+from ctlabel.cli.common import Model, Options, Studies, parse_pairs, progress_bar, say, show_table
 from ctlabel.errors import Refusal
-
-Model = Annotated[str, typer.Argument(help="lung, lung_nodule or lung_nodule_click.")]
 
 
 def train(
@@ -19,7 +16,22 @@ def train(
     seconds: Annotated[int | None, typer.Option(help="Time budget for fitting.", show_default="the model's")] = None,
     option: Options = None,
 ) -> None:
-    """Retrain a model from the labels, and serve it if it does better. An interrupted run is resumed."""
+    """Retrain a model from the labels, and serve it if it does better. An interrupted run is resumed.
+
+    For several devices: torchrun --standalone --nproc-per-node N -m ctlabel train ...
+    """
+    from ctlabel.learning.together import follow
+    from ctlabel.pipelines.common import distributed
+
+    given: dict[str, object] = {**parse_pairs(option), **({} if seconds is None else {"seconds": seconds})}
+    with distributed.process_group():
+        if distributed.rank():
+            follow()
+        else:
+            _lead(model, studies, given)
+
+
+def _lead(model: str, studies: str, given: dict[str, object]) -> None:
     from ctlabel.engine.registry import trained_pipeline
     from ctlabel.engine.training import carry_out, run_to_do
     from ctlabel.learning.runs import Runs
@@ -27,8 +39,7 @@ def train(
 
     pipeline, site = trained_pipeline(model), Site(studies)
     site.refresh_if_reachable()
-    runs, given = Runs(site), {**parse_pairs(option), **({} if seconds is None else {"seconds": seconds})}
-    finished = threading.Event()
+    runs, finished = Runs(site), threading.Event()
     with runs.exclusively(), progress_bar() as bar:
         run, task = run_to_do(site, pipeline, given), bar.add_task(f"Training {pipeline.name}", total=1)
 
@@ -93,45 +104,3 @@ def models(
     ]
     if scores:
         show_table(("Version", "Held-out study", "Label", "Parent's score", "Score"), scores)
-
-
-def evaluate(
-    model: Model,
-    studies: Studies,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="A folder for CSV files and plots.")] = None,
-    version: Annotated[
-        int | None, typer.Option(min=0, help="0 is the shipped one.", show_default="the served one")
-    ] = None,
-) -> None:
-    """Score a model on the labelled patients that it was not trained on."""
-    from ctlabel.engine.evaluation import evaluate as run
-    from ctlabel.reports.evaluation import METRICS
-    from ctlabel.store.site import Site
-
-    site = Site(studies)
-    site.refresh_if_reachable()
-    with progress_bar() as bar:
-        task = bar.add_task(f"Scoring {model}")
-        report = run(
-            site, model, version=version, tick=lambda done, total: bar.update(task, completed=done, total=total)
-        )
-    say(f"{report.model} {report.version}. Overall figures are means over patients, with 95% intervals.")
-    if report.cases:
-        formats = {metric: ".1f" if metric == "hd95_mm" else ".4f" for metric in METRICS}
-        rows = [(c.study, c.structure, *(format(getattr(c, m), f) for m, f in formats.items())) for c in report.cases]
-        for structure, by in report.overall().items():
-            rows.append(
-                (f"Overall, {by['dice'].patients} patients", structure, *(format(by[m], f) for m, f in formats.items()))
-            )
-        show_table(("Study", "Structure", "Dice", "HD95, mm", "Sensitivity", "Specificity"), rows)
-    if rates := report.froc_rows():
-        show_table(
-            ("False positives a scan", "Sensitivity"), [(r, f"{s:.3f} ({a:.3f} to {b:.3f})") for r, s, a, b in rates]
-        )
-        lesions = sum(len(scan.lesions) for scan in report.scans)
-        score = sum(row[1] for row in rates) / len(rates)
-        say(f"FROC score {score:.3f}, on {lesions} lesions in {len(report.scans)} scans.")
-    for note in report.notes:
-        say(note)
-    if output:
-        report.write(output)

@@ -4,12 +4,12 @@ import sys
 
 import typer
 
-from ctlabel.cli import labels, learning, predicting, serving
+from ctlabel.cli import evaluating, labels, labs, learning, predicting, serving
 from ctlabel.cli.common import say
 from ctlabel.errors import Refusal
 
 app = typer.Typer(
-    help="Auto-labels for chest CT that learn from corrections. For research; not a medical device.",
+    help="Auto-labels for chest and liver CT that learn from corrections. For research; not a medical device.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -23,7 +23,8 @@ app.command("import")(labels.import_labels)
 app.command("export")(labels.export_labels)
 app.command()(learning.train)
 app.command()(learning.models)
-app.command()(learning.evaluate)
+app.command()(evaluating.evaluate)
+app.command()(labs.labs)
 
 
 def main() -> None:

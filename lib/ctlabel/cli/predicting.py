@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 import typer
 
-from ctlabel.cli.common import Options, parse_pairs, say
+from ctlabel.cli.common import Model, Options, parse_pairs, say
 from ctlabel.errors import Refusal
 
 
 def predict(
-    model: Annotated[str, typer.Argument(help="lung, lung_nodule, lung_nodule_click or saved.")],
+    model: Model,
     scan: Annotated[Path, typer.Argument(metavar="INPUT", help="An image file or a DICOM folder.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The label map; a .json is written beside it.")],
     point: Annotated[list[str] | None, typer.Option(metavar="I,J,K", help="A click inside, as voxel indices.")] = None,
@@ -20,12 +20,12 @@ def predict(
     preview: Annotated[Path | None, typer.Option(metavar="PNG", help="Also write a three-plane overlay.")] = None,
     option: Options = None,
 ) -> None:
-    """Run a model on one scan."""
+    """Run a model on one scan. The model `saved` gives its label as last submitted."""
     from ctlabel.engine.api import predict as run
-    from ctlabel.engine.result import is_seg
+    from ctlabel.engine.result import is_markups, is_seg
     from ctlabel.imaging.writing import output_extension
 
-    if not is_seg(output):
+    if not is_seg(output) and not is_markups(output):
         output_extension(output)
     if preview and preview.suffix.lower() != ".png":
         raise Refusal(f"--preview writes a PNG, but was given {preview.name}.")
@@ -62,19 +62,20 @@ def _points(texts: list[str] | None) -> list[tuple[int, int, int]]:
 
 
 def _in_words(finding: dict[str, Any]) -> str:
-    size = f"{finding['volume_ml']:.{0 if finding['volume_ml'] > 100 else 2}f} mL, mean {finding['mean_hu']:.0f} HU"
-    if "long_axis_mm" not in finding:
-        return f"{finding['label']}: {size}"
-    extras = [
-        finding.get("solidity"),
-        finding.get("side"),
-        finding.get("confidence") and f"confidence {finding['confidence']:.2f}",
-    ]
-    place = ",".join(map(str, finding["centre_ijk"]))
-    return ", ".join(
-        [
-            f"{finding['label']} at {place}: {finding['long_axis_mm']} x {finding['short_axis_mm']} mm",
-            size,
-            *filter(None, extras),
-        ]
+    """The measurements that every model gives, then whatever else this one reports."""
+    rest = dict(finding)
+    label, place, volume_ml, mean_hu, _ = map(
+        rest.pop, ("label", "centre_ijk", "volume_ml", "mean_hu", "centre_lps_mm")
     )
+    parts = [f"{volume_ml:.{0 if volume_ml > 100 else 2}f} mL", f"mean {mean_hu:.0f} HU"]
+    if "long_axis_mm" in rest:
+        label += f" at {','.join(map(str, place))}"
+        parts.insert(0, f"{rest.pop('long_axis_mm')} x {rest.pop('short_axis_mm')} mm")
+    for key, value in rest.items():
+        if isinstance(value, dict):
+            parts += [f"{name} {share:.0%}" for name, share in value.items()]
+        elif value:
+            parts.append(
+                value if isinstance(value, str) else key if value is True else f"{key.replace('_', ' ')} {value}"
+            )
+    return f"{label}: {', '.join(parts)}"

@@ -18,6 +18,8 @@ class LabelledCase:
     image: Path | None
     source: str
     segments: Callable[[Volume], Segments]
+    patient: str = ""
+    partial: bool = False
     searched_whole: bool = False  # an empty lesion then means that there is none
     outlined: bool = True
     exact: bool = False  # its segments can overlap, so none hides another
@@ -41,7 +43,7 @@ def import_cases(
         try:
             if case.problem:
                 raise Refusal(case.problem)
-            study = site.studies.add_file(case.image, case.name) if case.image else case.name
+            study = site.studies.add_file(case.image, case.name, case.patient) if case.image else case.name
             segments = case.segments(site.studies.volume(study))
             if not any(segments.values()) and not case.searched_whole:
                 raise Refusal(f"{case.source} is empty.")
@@ -50,8 +52,8 @@ def import_cases(
                 segments,
                 author=author,
                 source=case.source,
-                partial=partial,
-                empty_is_absent=case.searched_whole and not partial,
+                partial=partial or case.partial,
+                empty_is_absent=case.searched_whole and not (partial or case.partial),
                 outlined=case.outlined,
                 exact=case.exact,
                 supersede=supersede,

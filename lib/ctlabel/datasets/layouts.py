@@ -1,16 +1,19 @@
 """Recognising what `ctlabel import` was pointed at, and running an export."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
-from ctlabel.datasets import dicom, luna16, monai_label, nnunet
+from ctlabel.datasets import binary_masks, ct_lymph_nodes, dicom, luna16, monai_label, nnunet
 from ctlabel.datasets.cases import LabelledCase
 from ctlabel.errors import NotFound, Refusal, TooLarge
+from ctlabel.files import write_text
 from ctlabel.imaging.formats import split_extension
 from ctlabel.imaging.label_files import MAX_SEGMENTS, read_segments
 from ctlabel.imaging.reading import visible_files
 from ctlabel.store.site import Site
-from ctlabel.structures import name_key, standard_name
+from ctlabel.store.study_ids import file_safe
+from ctlabel.structures import BOXES, name_key, standard_name
 
 EXPORTERS = {"monailabel": monai_label.export, "nnunet": nnunet.export, "seg": dicom.export}
 
@@ -29,11 +32,15 @@ def find_cases(source: Path, study: str | None, names: Mapping[int, str] | None)
     elif luna16.annotation_file(source):
         cases = list(luna16.find_cases(source))
     else:
+        files = sorted(visible_files(source))
+        cases = [*ct_lymph_nodes.find_cases(files), *binary_masks.find_cases(files)]
+    if source.is_dir() and not cases:
         cases = [_label_file(path, None, names) for path in sorted(source.glob("[!.]*")) if split_extension(path)[1]]
         cases += dicom.find_cases(sorted(visible_files(source)), study, names)
     if not cases:
         raise Refusal(
-            f"{source} holds no labels in a known layout: label files, SEG, RTSTRUCT, MONAI Label, nnU-Net or LUNA16."
+            f"{source} holds no labels in a known layout: label files, SEG, RTSTRUCT, MONAI Label, nnU-Net, "
+            "LUNA16, CT Lymph Nodes, LNQ2023, ImageCAS or ASOCA."
         )
     return cases
 
@@ -55,11 +62,19 @@ def export_labels(
     if unknown := [name for name in structures if name_key(standard_name(name)) not in stored]:
         raise Refusal(f"No study has a label of {unknown[0]!r}; there are labels of {', '.join(stored.values())}.")
     chosen = {stored[name_key(standard_name(name))] for name in structures} or set(stored.values())
+    boxed = site.labels.all_current([BOXES]) if BOXES in chosen else {}
+    for study, revisions in boxed.items():
+        write_text(folder / "labels" / "boxes" / f"{file_safe(study)}.mrk.json", revisions[BOXES].boxes or "")
+    chosen -= {BOXES}
     if len(chosen) > MAX_SEGMENTS:
         raise TooLarge(
             f"There are {len(chosen)} structures, and a label map holds {MAX_SEGMENTS}; choose with --structure."
         )
-    return EXPORTERS[layout](site, sorted(site.labels.all_current(chosen))[: limit or None], sorted(chosen), folder)
+    outlined = sorted(
+        study for study, revisions in site.labels.all_current(chosen).items() if revisions.keys() & chosen
+    )
+    written = EXPORTERS[layout](site, outlined[: limit or None], sorted(chosen), folder)
+    return chain(((study, "") for study in boxed), written)
 
 
 def _label_file(path: Path, study: str | None, names: Mapping[int, str] | None) -> LabelledCase:

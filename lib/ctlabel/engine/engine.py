@@ -1,5 +1,6 @@
 """Running a model on a scan, with the served weights and the structures that it needs."""
 
+import contextlib
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 from cachetools import LRUCache
 
 from ctlabel import __version__
-from ctlabel.engine.registry import SAVED, default_for, pipeline_named
+from ctlabel.engine.registry import PIPELINES, SAVED, pipeline_named, suppliers_of
 from ctlabel.engine.result import Result, Source
 from ctlabel.errors import NotFound, Refusal, TooLarge
 from ctlabel.imaging.mask import EMPTY, Mask, flatten, separate
@@ -19,23 +20,26 @@ from ctlabel.learning.versions import SHIPPED, Versions, load_weights
 from ctlabel.pipelines.common.options import parse_options
 from ctlabel.pipelines.common.pipeline import Case, Pipeline
 from ctlabel.pipelines.common.weights import Weights
+from ctlabel.store.labels import Revision
 from ctlabel.store.rules import Base
 from ctlabel.store.site import Site
 from ctlabel.structures import is_lesion
 
 MAX_POINTS = 200
 SUPPLIED_CACHE_BYTES = 150_000_000
+_SUPPLIERS = {one.name for user in PIPELINES.values() for name in user.needs for one in suppliers_of(name, user)}
 Points = Sequence[Sequence[float]]
 
 
 class Engine:
-    """Without a site, it serves the shipped weights and knows no labels."""
+    """Without a site, it serves the shipped weights and knows no labels. `pinned` versions outlast a promotion."""
 
-    def __init__(self, site: Site | None = None) -> None:
-        self.site = site
+    def __init__(self, site: Site | None = None, pinned: Mapping[str, int] | None = None) -> None:
+        self.site, self._pinned = site, pinned or {}
         self._versions = Versions(site) if site else None
-        self._supplied: LRUCache[tuple[str, str, int], Mask] = LRUCache(
-            SUPPLIED_CACHE_BYTES, lambda mask: min(mask.voxels.nbytes + 1000, SUPPLIED_CACHE_BYTES)
+        self._supplied: LRUCache[tuple[object, ...], dict[str, Mask]] = LRUCache(
+            SUPPLIED_CACHE_BYTES,
+            lambda masks: min(sum(m.voxels.nbytes + 1000 for m in masks.values()), SUPPLIED_CACHE_BYTES),
         )
         self._supplied_lock = threading.Lock()
 
@@ -58,6 +62,7 @@ class Engine:
             raise Refusal(f"{model} takes no points; it labels the whole scan.")
         clicks, background = _upright(points, volume), _upright(background_points, volume)
         number = self.served(pipeline) if version is None else version
+        self.check_ready(pipeline, number)
         weights = None if pipeline.is_classical(chosen) else self.weights(pipeline, number)
         shown = None if previous is None else previous.full(volume.hu.shape)
         outcome = pipeline.predict(
@@ -69,11 +74,10 @@ class Engine:
         result = Result(
             model, name, source, pipeline.labels, outcome.findings, outcome.notes, validation, volume, outcome.labels
         )
-        if pipeline.kind == "segmentation" and chosen == parse_options(pipeline.options, {}, model):
+        if pipeline.name in _SUPPLIERS and chosen == parse_options(pipeline.options, {}, model):
+            masks = result.masks()
             with self._supplied_lock:
-                self._supplied.update(
-                    {(volume.fingerprint, label, number): mask for label, mask in result.masks().items()}
-                )
+                self._supplied[volume.fingerprint, volume.grid, pipeline.name, number] = masks
         return result
 
     def saved(self, study: str, volume: Volume, bases: Mapping[str, Base], always: Sequence[str] = ()) -> Result:
@@ -90,7 +94,17 @@ class Engine:
         return Result(SAVED, version, "saved", tuple(names), findings, [], "As last submitted.", volume, labels)
 
     def served(self, pipeline: Pipeline) -> int:
-        return self._versions.served(pipeline.learner.name) if self._versions else SHIPPED
+        name = pipeline.learner.name
+        return (
+            self._pinned[name] if name in self._pinned else self._versions.served(name) if self._versions else SHIPPED
+        )
+
+    def check_ready(self, pipeline: Pipeline, number: int) -> None:
+        """A model that ships no weights refuses until the site has its own."""
+        if number == SHIPPED and pipeline.learner.shipped is None:
+            tried = self._versions.all(pipeline.name)[-1:] if self._versions else []
+            last = [f"Its last training: {version.record['verdict']}" for version in tried]
+            raise Refusal(" ".join([f"{pipeline.name} has no model to serve.", pipeline.validation("shipped"), *last]))
 
     def weights(self, pipeline: Pipeline, number: int) -> Weights:
         return (
@@ -100,29 +114,56 @@ class Engine:
         )
 
     def structures(self, pipeline: Pipeline, volume: Volume, study: str | None) -> dict[str, np.ndarray]:
-        """From a person's label where there is one, else from the structure's default model."""
-        masks = {name: self._at_hand(name, volume, study) for name in (*pipeline.needs, *pipeline.uses)}
+        """From a person's label where there is one, else from a model. Empty if one that it `uses` is missing."""
+        pipeline.check(volume)
+        masks = {name: self._at_hand(name, pipeline, volume, study) for name in (*pipeline.needs, *pipeline.uses)}
         for name in pipeline.needs:
             if masks[name] is None:
-                drawn = self.run(default_for(name).name, volume, study=study).masks()
+                drawn = self._drawn(name, pipeline, volume, study)
                 masks = {other: drawn.get(other) if mask is None else mask for other, mask in masks.items()}
         if any(mask is None for mask in masks.values()):
             return {}
         return {name: mask.full(volume.hu.shape) for name, mask in masks.items() if mask is not None}
 
-    def _at_hand(self, structure: str, volume: Volume, study: str | None) -> Mask | None:
-        revision = self.site.labels.current(study).get(structure) if self.site and study else None
-        if self.site and revision and revision.kind != "partial" and revision.fingerprint == volume.fingerprint:
+    def versions_behind(self, pipeline: Pipeline) -> dict[str, int]:
+        """The served version of this model and of each that supplies it."""
+        suppliers = [supplier for name in pipeline.needs for supplier in suppliers_of(name, pipeline)]
+        return {one.learner.name: self.served(one) for one in (pipeline, *suppliers)}
+
+    def labels_behind(self, pipeline: Pipeline, study: str | None) -> dict[str, Revision]:
+        """The people's labels that a result for this study rests on."""
+        current = self.site.labels.current(study) if self.site and study else {}
+        return {n: r for n, r in current.items() if n in (*pipeline.needs, *pipeline.uses) and r.kind != "partial"}
+
+    def _drawn(self, structure: str, user: Pipeline, volume: Volume, study: str | None) -> dict[str, Mask]:
+        *preferred, default = suppliers_of(structure, user)
+        for supplier in preferred:
+            with contextlib.suppress(Refusal):
+                return self.run(supplier.name, volume, study=study).masks()
+        try:
+            return self.run(default.name, volume, study=study).masks()
+        except Refusal as refusal:
+            if not user.needs_in_view or user.needs_in_view in str(refusal):
+                raise
+            raise Refusal(f"No {user.needs_in_view} is in view for {user.name}. {refusal}") from refusal
+
+    def _at_hand(self, structure: str, user: Pipeline, volume: Volume, study: str | None) -> Mask | None:
+        revision = self.labels_behind(user, study).get(structure)
+        if self.site and revision and revision.fingerprint == volume.fingerprint:
             return self.site.labels.mask(revision)
-        key = (volume.fingerprint, structure, self.served(default_for(structure)))
+        supplier = suppliers_of(structure, user)[0]
         with self._supplied_lock:
-            return self._supplied.get(key)
+            return self._supplied.get((volume.fingerprint, volume.grid, supplier.name, self.served(supplier)), {}).get(
+                structure
+            )
 
     def validation(self, pipeline: Pipeline, number: int) -> str:
         """What that version has and has not been shown to do."""
         if self._versions is None or number == SHIPPED:
             return pipeline.validation("shipped")
         record = self._versions.get(pipeline.learner.name, number).record
+        if "evidence" in record:
+            return f"Trained at this site. It beat chance ({record['evidence']}); it has had no outside test."
         scores = [HeldOutScore(**score) for score in record["held_out"]]
         patients, means = len({s.patient for s in scores if s.corrected}), mean_scores(scores, corrected=True)
         scored = (

@@ -12,12 +12,13 @@ from ctlabel.imaging.measuring import measure_lesion
 from ctlabel.imaging.volume import Volume
 from ctlabel.learning.planning import labelled_studies
 from ctlabel.learning.splits import stored_roles
-from ctlabel.learning.trainer import truth_of
+from ctlabel.learning.truth import truth_of
 from ctlabel.learning.versions import SHIPPED
 from ctlabel.metrics import froc, overlap
 from ctlabel.pipelines.common.pipeline import Case, Pipeline, Truth
 from ctlabel.reports.evaluation import CaseScore, Evaluation
 from ctlabel.store.site import Site
+from ctlabel.structures import is_lesion
 
 
 def evaluate(
@@ -33,11 +34,15 @@ def evaluate(
     trained = {study for study in labelled if number != SHIPPED and roles.get(patients[study].id) == "training"}
     accepted = {study for study, revisions in labelled.items() if all(r.kind == "accepted" for r in revisions.values())}
     studies = sorted(labelled.keys() - trained - accepted)
-    report = Evaluation(model, "shipped" if number == SHIPPED else f"site-{number}")
+    report = Evaluation(model, "shipped" if number == SHIPPED else f"site-{number}", pipeline.froc_rates)
     if trained:
         report.notes.append(f"Left out {len(trained)} studies of training patients.")
     if accepted - trained:
         report.notes.append(f"Left out {len(accepted - trained)} accepted auto-labels, which a model drew.")
+    if partial := sum(
+        all(r.kind == "partial" for r in labelled[s].values()) for s in studies if pipeline.kind != "deepgrow"
+    ):
+        report.notes.append(f"Left out {partial} partly annotated studies, in which a finding cannot be called false.")
     if unknown := sum(not patients[study].known for study in studies):
         report.notes.append(
             f"{unknown} studies have no known patient, and each counts as one; list them in patients.csv."
@@ -78,7 +83,7 @@ def _score_study(
 ) -> None:
     """A click model gets one click a lesion, in any of its voxels. Other models need a label of the whole scan."""
     clicking = pipeline.kind == "deepgrow"
-    usable = {name: label for name, label in truth.items() if name in pipeline.labels and (label.complete or clicking)}
+    usable = {name: label for name, label in truth.items() if name in pipeline.learns and (label.complete or clicking)}
     outlined = {
         name: label.mask for name, label in usable.items() if label.outlined and (label.mask.any() or not clicking)
     }
@@ -87,13 +92,16 @@ def _score_study(
         lesions = [lesion for mask in outlined.values() for lesion in separate(mask)] if clicking else []
         clicks = [rng.choice(lesion.indices())[::-1] for lesion in lesions]
         points = volume.stored_grid.to_index(volume.grid.to_lps(np.reshape(clicks, (-1, 3)))).tolist()
-        labels = engine.run(pipeline.name, volume, study=study, points=points, version=number).upright_labels
+        masks = engine.run(pipeline.name, volume, study=study, points=points, version=number).masks()
         for name, reference in outlined.items():
-            result = labels == pipeline.labels.index(name) + 1
+            result = masks[name].full(reference.shape)
             distance = overlap.hd95_mm(result, reference, volume.grid.spacing_kji)
             rates = (overlap.sensitivity(result, reference), overlap.specificity(result, reference))
-            report.cases.append(CaseScore(study, patient, name, overlap.dice(result, reference), distance, *rates))
-    if usable and not clicking:
+            lines = overlap.centreline_dice(result, reference) if pipeline.tubular else np.nan
+            report.cases.append(
+                CaseScore(study, patient, name, overlap.dice(result, reference), distance, *rates, lines)
+            )
+    if usable and not clicking and is_lesion(pipeline.labels[0]):
         case = Case(volume, engine.structures(pipeline, volume, study))
         findings = pipeline.every_finding(case, engine.weights(pipeline, number))
         if findings is not None:

@@ -2,10 +2,30 @@
 
 from ctlabel.errors import NotFound
 from ctlabel.pipelines.common.pipeline import Pipeline
+from ctlabel.pipelines.coronary.pipeline import Coronary
+from ctlabel.pipelines.heart.pipeline import Heart
+from ctlabel.pipelines.liver.grading import LiverGrade
+from ctlabel.pipelines.liver.pipeline import Liver
 from ctlabel.pipelines.lung.pipeline import Lung
+from ctlabel.pipelines.lymph_node.pipeline import LymphNode, LymphNodeBoxes
+from ctlabel.pipelines.mediastinum.pipeline import Mediastinum
 from ctlabel.pipelines.nodule.pipeline import LungNodule, LungNoduleClick
 
-PIPELINES: dict[str, Pipeline] = {pipeline.name: pipeline for pipeline in (Lung(), LungNodule(), LungNoduleClick())}
+PIPELINES: dict[str, Pipeline] = {
+    pipeline.name: pipeline
+    for pipeline in (
+        Lung(),
+        LungNodule(),
+        LungNoduleClick(),
+        Mediastinum(),
+        LymphNode(),
+        LymphNodeBoxes(),
+        Heart(),
+        Coronary(),
+        Liver(),
+        LiverGrade(),
+    )
+}
 SAVED = "saved"
 
 
@@ -20,5 +40,7 @@ def trained_pipeline(name: str) -> Pipeline:
     return PIPELINES[pipeline_named(name).learner.name]
 
 
-def default_for(structure: str) -> Pipeline:
-    return next(pipeline for pipeline in PIPELINES.values() if structure in pipeline.labels)
+def suppliers_of(structure: str, user: Pipeline) -> list[Pipeline]:
+    """The models to ask for a structure, in turn."""
+    default = next(pipeline for pipeline in PIPELINES.values() if structure in pipeline.labels)
+    return [PIPELINES[user.suppliers[structure]], default] if structure in user.suppliers else [default]

@@ -2,6 +2,8 @@
 
 import json
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,11 +12,13 @@ import SimpleITK as sitk
 
 from ctlabel.errors import Refusal
 from ctlabel.files import replacing, write_text
+from ctlabel.imaging.boxes import LesionBox, to_markups
 from ctlabel.imaging.dicom_seg import SegSegment, make_seg
 from ctlabel.imaging.formats import split_extension
-from ctlabel.imaging.mask import Mask
+from ctlabel.imaging.mask import Mask, separate
 from ctlabel.imaging.volume import Volume
 from ctlabel.imaging.writing import label_image, write_labels
+from ctlabel.structures import is_lesion, may_lie_on
 
 Source = Literal["classical", "shipped", "site", "saved"]
 
@@ -38,7 +42,20 @@ class Result:
         return label_image(self.upright_labels, self.volume.stored_grid, self.label_names)
 
     def masks(self) -> dict[str, Mask]:
-        return {name: Mask.of(self.upright_labels == value) for value, name in enumerate(self.label_names, 1)}
+        """Each structure whole: a model's liver goes on under its regions."""
+        shown = {name: Mask.of(self.upright_labels == value) for value, name in enumerate(self.label_names, 1)}
+        if self.source == "saved":
+            return shown
+        return {
+            name: reduce(or_, (shown[top] for top in shown if may_lie_on(top, name)), shown[name]) for name in shown
+        }
+
+    def boxes(self) -> list[LesionBox]:
+        """One around each separate lesion."""
+        return sorted(LesionBox.around(lesion, self.volume.grid) for lesion in separate(self.upright_labels > 0))
+
+    def markups(self) -> str:
+        return to_markups(self.boxes(), self.label_names[0])
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -59,6 +76,10 @@ class Result:
             raise Refusal(f"{path} is the input scan; choose another name for the output.")
         if is_seg(path):
             self._save_seg(path)
+        elif is_markups(path):
+            if not is_lesion(self.label_names[0]):
+                raise Refusal(f"{self.model} finds no lesions to put boxes around; write a label map.")
+            write_text(path, self.markups())
         else:
             write_labels(self.upright_labels, self.volume.stored_grid, self.label_names, path)
         write_text(summary_path(path), json.dumps(self.summary(), indent=2, ensure_ascii=False) + "\n")
@@ -85,5 +106,12 @@ def is_seg(output: Path) -> bool:
     return output.suffix.lower() == ".dcm"
 
 
+def is_markups(output: Path) -> bool:
+    return output.name.lower().endswith(".mrk.json")
+
+
 def summary_path(output: Path) -> Path:
-    return output.with_name(f"{output.stem if is_seg(output) else split_extension(output)[0]}.json")
+    stem = (
+        output.stem if is_seg(output) else Path(output.stem).stem if is_markups(output) else split_extension(output)[0]
+    )
+    return output.with_name(f"{stem}.json")

@@ -8,19 +8,24 @@ import numpy as np
 from ctlabel.engine.engine import Engine
 from ctlabel.engine.registry import trained_pipeline
 from ctlabel.errors import Refusal
+from ctlabel.learning.grade_trainer import GradeTrainer
 from ctlabel.learning.planning import queue_run
 from ctlabel.learning.runs import Run, Runs
 from ctlabel.learning.trainer import Trainer
 from ctlabel.pipelines.common.pipeline import Case, Pipeline
+from ctlabel.pipelines.liver.grading import GradeLearner
+from ctlabel.pipelines.nodule.pipeline import LungNodule
 from ctlabel.store.site import Site
 
 
 def training_case(engine: Engine, site: Site, pipeline: Pipeline, study: str) -> Case:
-    """A needed structure that is not in view is empty here: a crop with no lungs can still teach an outline."""
+    """A crop with no lungs in view can still teach a nodule's outline."""
     volume = site.studies.volume(study, keep=False)
     try:
         return Case(volume, engine.structures(pipeline, volume, study))
     except Refusal:
+        if pipeline.name != LungNodule.name:
+            raise
         return Case(volume, {name: np.zeros(volume.hu.shape, bool) for name in pipeline.needs})
 
 
@@ -41,5 +46,6 @@ def carry_out(site: Site, run_id: int) -> Run:
     run = runs.get(run_id)
     if run.status == "RUNNING":
         pipeline = trained_pipeline(run.model)
-        Trainer(site, pipeline, run, lambda study: training_case(engine, site, pipeline, study)).train()
+        trainer = GradeTrainer if isinstance(pipeline.learner, GradeLearner) else Trainer
+        trainer(site, pipeline, run, lambda study: training_case(engine, site, pipeline, study)).train()
     return runs.get(run_id)

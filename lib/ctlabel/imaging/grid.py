@@ -84,6 +84,13 @@ class Grid:
         origin = self.to_lps([r.start for r in ranges])
         return Grid(tuple(len(r) for r in ranges), self.spacing_mm, _floats(origin), self.direction)
 
+    def box_around(self, points_lps_mm: ArrayLike, *, margin_mm: float = 0) -> Box:
+        """The voxels that hold the points, as far as they lie on this grid."""
+        indices, margin = self.to_index(points_lps_mm)[:, ::-1], margin_mm / self.spacing_kji
+        low = np.clip(np.floor(indices.min(axis=0) - margin), 0, np.array(self.shape) - 1).astype(int)
+        high = np.clip(np.ceil(indices.max(axis=0) + margin) + 1, low + 1, self.shape).astype(int)
+        return tuple(map(slice, low.tolist(), high.tolist()))
+
     @cached_property
     def upright(self) -> "Grid":
         order, flipped = self._reordering

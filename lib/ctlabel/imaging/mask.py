@@ -102,6 +102,14 @@ def separate(array: np.ndarray) -> list[Mask]:
     ]
 
 
+def label_map(masks: Iterable[Mask], shape: tuple[int, ...]) -> np.ndarray:
+    """1 inside any of them."""
+    labels = np.zeros(shape, np.uint8)
+    for mask in masks:
+        labels[mask.box][mask.voxels] = 1
+    return labels
+
+
 def flatten(masks: Mapping[str, Mask], shape: tuple[int, ...]) -> tuple[np.ndarray, list[str]]:
     """One label map and its names, with contents drawn over their containers."""
     names = in_drawing_order(masks)

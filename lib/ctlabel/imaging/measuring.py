@@ -6,7 +6,10 @@ import numpy as np
 from scipy.spatial import ConvexHull
 
 from ctlabel.imaging.mask import Mask
+from ctlabel.imaging.resampling import resample, straight_grid
 from ctlabel.imaging.volume import Volume
+
+MIN_UPRIGHT_COSINE = 0.995
 
 
 def measure(mask: Mask, volume: Volume) -> dict[str, Any]:
@@ -23,7 +26,13 @@ def measure(mask: Mask, volume: Volume) -> dict[str, Any]:
 
 
 def measure_lesion(mask: Mask, volume: Volume) -> dict[str, Any]:
-    long_mm, short_mm = axial_diameters_mm(mask.voxels, volume.grid.spacing_kji)
+    voxels, grid = mask.voxels, volume.grid
+    if grid.axes[2, 2] < MIN_UPRIGHT_COSINE:  # its own slices are not axial
+        source = grid.cropped(mask.box)
+        straight = straight_grid(source, min(grid.spacing_mm))
+        if (turned := resample(voxels, source, straight) > 0.5).any():
+            voxels, grid = turned, straight
+    long_mm, short_mm = axial_diameters_mm(voxels, grid.spacing_kji)
     return {**measure(mask, volume), "long_axis_mm": round(long_mm, 1), "short_axis_mm": round(short_mm, 1)}
 
 

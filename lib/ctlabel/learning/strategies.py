@@ -13,7 +13,7 @@ def labelled_for(site: Site, pipeline: Pipeline | None) -> set[str]:
     """Studies with a complete label of every structure of the model; without a model, studies with any label."""
     if pipeline is None:
         return set(site.labels.all_current())
-    current = site.labels.all_current(pipeline.labels)
+    current = site.labels.all_current(pipeline.learns)
     # A submit of one lung says that the other is not there to draw.
     return {study for study, revisions in current.items() if any(r.kind != "partial" for r in revisions.values())}
 

@@ -1,10 +1,7 @@
-"""One training run, for any model: prepare, fit, score on held-out patients, and promote or not."""
+"""A training run for a model that is judged scan by scan: prepare, fit, score on held-out patients, and promote."""
 
 import hashlib
-import logging
-import math
 import shutil
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -15,63 +12,31 @@ from ctlabel import __version__
 from ctlabel.errors import Refusal, Unavailable
 from ctlabel.learning.planning import is_corrected, labelled_studies
 from ctlabel.learning.promotion import HeldOutScore, judge
-from ctlabel.learning.runs import Run, Runs
+from ctlabel.learning.runs import Run
 from ctlabel.learning.splits import split_studies
-from ctlabel.learning.versions import Versions
+from ctlabel.learning.together import fit_together
+from ctlabel.learning.training import Training
+from ctlabel.learning.truth import truth_of
 from ctlabel.pipelines.common.pipeline import Case, Example, Pipeline, Truth
 from ctlabel.pipelines.common.stored_examples import stored_examples
-from ctlabel.pipelines.common.training import Budget
 from ctlabel.pipelines.common.weights import Weights
-from ctlabel.store.labels import Revision
 from ctlabel.store.site import Site
-
-logger = logging.getLogger(__name__)
 
 MAX_TRAINING_STUDIES = 120  # half the newest, half a fresh draw of earlier ones; bounds the disk and the preparation
 MAX_HELD_OUT_STUDIES = 40
 PREPARED, FITTED = 0.15, 0.9  # shares of the progress bar
 
 
-class Stopped(Exception):
-    """Someone ended the run from another process."""
-
-
-def truth_of(site: Site, revisions: Mapping[str, Revision], shape: tuple[int, ...]) -> dict[str, Truth]:
-    return {
-        n: Truth(site.labels.mask(r).full(shape), r.kind != "partial", bool(r.outlined)) for n, r in revisions.items()
-    }
-
-
-class Trainer:
-    """`case_of` gives a study's scan with the structures that the pipeline needs. Hold the training lock."""
-
+class Trainer(Training):
     def __init__(self, site: Site, pipeline: Pipeline, run: Run, case_of: Callable[[str], Case]) -> None:
-        self._site, self._learner, self._run, self._case_of = site, pipeline.learner, run, case_of
-        self._runs, self._versions = Runs(site), Versions(site)
+        super().__init__(site, pipeline, run, case_of)
         self._labelled = labelled_studies(site, pipeline, run.last_revision)
         self._cache = site.state / "cache" / "examples" / run.model
         self._examples: dict[str, list[Example]] = {}
         self._scores_before: dict[str, float] = {}
-        self._reported_at = 0.0
-
-    def train(self) -> None:
-        """Whatever happens is recorded in the run; the served model changes only in the last step."""
-        try:
-            self._runs.end(self._run.id, "DONE", self._train())
-        except Stopped:
-            pass
-        except Refusal as refusal:
-            self._runs.end(self._run.id, "ERROR", f"Training failed: {refusal}")
-        except Exception as error:
-            logger.exception("Training of %s failed", self._run.model)
-            self._runs.end(self._run.id, "ERROR", f"Training failed: {type(error).__name__}: {error}")
-        self._runs.drop_stale_checkpoints()
 
     def _train(self) -> str:
         run = self._run
-        for version in self._versions.all(run.model):
-            if version.record["run"] == run.id:  # killed between storing the version and ending the run
-                return f"Version {version.number}. {version.record['verdict']}"
         parent = self._versions.weights(self._learner, run.parent)
         training, held_out = self._prepare(parent)
         patients = self._site.patients()
@@ -79,16 +44,9 @@ class Trainer:
             self._say(f"{unknown} studies have no known patient, and each counts as one; list them in patients.csv.")
         resuming = any(self._runs.checkpoints(run).glob("*.safetensors"))
         self._say(f"{'Resuming' if resuming else 'Fitting'} on {len(training)} studies; {len(held_out)} are held out.")
-        budget = Budget(
-            run.settings["seconds"],
-            run.settings["steps"] or math.inf,
-            seed=run.id,
-            checkpoints=self._runs.checkpoints(run),
-            report=lambda done: self._report(PREPARED + (FITTED - PREPARED) * done),
-        )
         # Corrected studies count twice: accepted ones only repeat what a model already does.
         examples = [e for study in training for e in self._examples[study] * (1 + is_corrected(self._labelled[study]))]
-        weights = self._learner.fit(examples, parent, run.settings, budget)
+        weights = fit_together(self._learner, examples, parent, run.settings, self._budget(PREPARED, FITTED))
         scores = []
         for number, study in enumerate(held_out):
             self._report(FITTED + (1 - FITTED) * number / len(held_out))
@@ -96,17 +54,11 @@ class Trainer:
             scores.append(HeldOutScore(study, patients[study].id, corrected, self._scores_before[study], after))
         promote, verdict = judge(scores, self._learner.accepted_margin)
         record = {
-            "run": run.id,
-            "parent": run.parent,
-            "ctlabel": __version__,
-            "settings": run.settings,
             "training": {study: [r.id for r in self._labelled[study].values()] for study in training},
             "held_out": [asdict(score) for score in scores],
             "verdict": verdict,
         }
-        self._report(1.0)
-        version = self._versions.add(run.model, weights, record, promote=promote)
-        return f"Version {version.number}. {version.record['verdict']}"
+        return self._finish(weights, record, promote=promote)
 
     def _prepare(self, parent: Weights) -> tuple[list[str], list[str]]:
         """A study that cannot be used is named and dropped, and the patients are shared out again without it."""
@@ -159,17 +111,6 @@ class Trainer:
         settings = {name: value for name, value in self._run.settings.items() if name not in ("seconds", "steps")}
         key = (__version__, sorted(r.id for r in self._labelled[study].values()), sorted(settings.items()))
         return self._cache / hashlib.sha256(repr(key).encode()).hexdigest()[:24]
-
-    def _say(self, message: str) -> None:
-        if message not in self._runs.get(self._run.id).messages:
-            self._runs.say(self._run.id, message)
-
-    def _report(self, progress: float) -> None:
-        if time.monotonic() - self._reported_at > 1 or progress == 1:
-            self._reported_at = time.monotonic()
-            if self._runs.get(self._run.id).status != "RUNNING":
-                raise Stopped
-            self._runs.set_progress(self._run.id, min(progress, 0.99))
 
 
 def _of_each_kind(newest_first: list[str], corrected: Mapping[str, bool]) -> list[str]:

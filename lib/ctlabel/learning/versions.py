@@ -26,9 +26,10 @@ class Version:
     record: dict[str, Any]
 
 
-@lru_cache(maxsize=6)
-def load_weights(path: Path) -> Weights:
-    return Weights.load(path)
+@lru_cache(maxsize=16)
+def load_weights(path: Path | None) -> Weights:
+    """Empty for a model that ships none."""
+    return Weights.load(path) if path else Weights({}, {})
 
 
 class Versions:
@@ -82,6 +83,8 @@ class Versions:
             if served == SHIPPED:
                 raise Refusal(f"{learner.name} already serves its shipped weights; there is nothing to roll back.")
             to = int(self.get(learner.name, served).record["parent"])
+        if to != SHIPPED and learner.shipped is None and not self.get(learner.name, to).promoted:
+            raise Refusal(f"Version {to} of {learner.name} did not beat chance, and cannot be served.")
         self.weights(learner, to)
         self._index.change("INSERT OR REPLACE INTO served_versions VALUES (?, ?)", learner.name, to)
         return to

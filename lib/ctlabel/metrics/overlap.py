@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.spatial import cKDTree
 
+from ctlabel.imaging.centrelines import centreline
 from ctlabel.imaging.grid import bounding_box
 from ctlabel.imaging.morphology import erode
 
@@ -32,3 +33,12 @@ def hd95_mm(result: np.ndarray, reference: np.ndarray, spacing_mm: np.ndarray) -
         np.argwhere(m & ~erode(m, 1, 1)) * spacing_mm for m in (np.pad(result[box], 1), np.pad(reference[box], 1))
     )
     return max(float(np.percentile(cKDTree(b).query(a)[0], 95)) for a, b in ((first, second), (second, first)))
+
+
+def centreline_dice(result: np.ndarray, reference: np.ndarray) -> float:
+    """The harmonic mean of the shares of each mask's centreline that lie in the other (Shit et al., 2021)."""
+    lines = (centreline(result), centreline(reference))
+    if not all(map(len, lines)):
+        return dice(result, reference)
+    precision, recall = (mask[tuple(line.T)].mean() for mask, line in zip((reference, result), lines, strict=True))
+    return float(2 * precision * recall / (precision + recall)) if precision + recall else 0.0

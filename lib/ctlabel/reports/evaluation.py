@@ -12,7 +12,7 @@ from ctlabel.metrics import froc
 from ctlabel.metrics.confidence import Estimate, mean_over_patients
 from ctlabel.reports.spreadsheet import write_csv
 
-METRICS = ("dice", "hd95_mm", "sensitivity", "specificity")
+METRICS = ("dice", "hd95_mm", "sensitivity", "specificity", "centreline_dice")
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,14 @@ class CaseScore:
     hd95_mm: float
     sensitivity: float
     specificity: float
+    centreline_dice: float
 
 
 @dataclass
 class Evaluation:
     model: str
     version: str
+    rates: Sequence[float] = froc.RATES
     cases: list[CaseScore] = field(default_factory=list)
     scans: list[froc.ScanMarks] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -49,21 +51,33 @@ class Evaluation:
         if not any(len(scan.lesions) for scan in self.scans):
             return []
         return list(
-            zip(froc.RATES, froc.sensitivities(self.scans), *froc.sensitivity_intervals(self.scans), strict=True)
+            zip(
+                self.rates,
+                froc.sensitivities(self.scans, self.rates),
+                *froc.sensitivity_intervals(self.scans, self.rates),
+                strict=True,
+            )
         )
 
     def write(self, folder: Path) -> None:
         write_csv(folder / "cases.csv", [column.name for column in fields(CaseScore)], map(astuple, self.cases))
-        rows = [(s, metric, *astuple(estimate)) for s, by in self.overall().items() for metric, estimate in by.items()]
+        rows = [
+            (s, metric, *astuple(estimate))
+            for s, by in self.overall().items()
+            for metric, estimate in by.items()
+            if estimate.patients
+        ]
         write_csv(folder / "overall.csv", ("structure", "metric", "mean", "low", "high", "patients"), rows)
         if rates := self.froc_rows():
             write_csv(folder / "froc.csv", ("false_positives_per_scan", "sensitivity", "low", "high"), rates)
-            write_froc_plot({f"{self.model} {self.version}": self.scans}, folder / "froc.png")
+            write_froc_plot({f"{self.model} {self.version}": self.scans}, folder / "froc.png", self.rates)
 
 
-def write_froc_plot(curves: Mapping[str, Sequence[froc.ScanMarks]], path: Path) -> None:
+def write_froc_plot(
+    curves: Mapping[str, Sequence[froc.ScanMarks]], path: Path, ticks: Sequence[float] = froc.RATES
+) -> None:
     figure = Figure(figsize=(6.4, 4.4), layout="constrained")
-    plot, rates = figure.subplots(), np.geomspace(froc.RATES[0], froc.RATES[-1], 97).tolist()
+    plot, rates = figure.subplots(), np.geomspace(ticks[0], ticks[-1], 97).tolist()
     for name, scans in curves.items():
         label = f"{name}: {sum(len(scan.lesions) for scan in scans)} lesions in {len(scans)} scans"
         plot.step(rates, froc.sensitivities(scans, rates), where="post", label=label)
@@ -71,7 +85,7 @@ def write_froc_plot(curves: Mapping[str, Sequence[froc.ScanMarks]], path: Path) 
     plot.set(
         xscale="log", xlim=(rates[0], rates[-1]), ylim=(0, 1.02), xlabel="False positives a scan", ylabel="Sensitivity"
     )
-    plot.set_xticks(froc.RATES, [f"{rate:g}" for rate in froc.RATES])
+    plot.set_xticks(ticks, [f"{rate:g}" for rate in ticks])
     plot.minorticks_off()
     plot.grid(alpha=0.3)
     plot.legend(loc="lower right", title="With 95% intervals over patients")

@@ -12,7 +12,7 @@ from ctlabel.files import replacing
 from ctlabel.imaging.volume import Volume
 from ctlabel.structures import colour_of
 
-LUNG_WINDOW_HU = (-1150, 350)
+LUNG_WINDOW_HU, SOFT_WINDOW_HU, ANGIOGRAM_WINDOW_HU = (-1150, 350), (-160, 240), (-200, 700)
 # Title, array axis, and the patient's sides at the left and right of the picture, as radiologists view them.
 _PLANES = (("Axial", 0, "RL"), ("Coronal", 1, "RL"), ("Sagittal", 2, "AP"))
 
@@ -20,12 +20,12 @@ _PLANES = (("Axial", 0, "RL"), ("Coronal", 1, "RL"), ("Sagittal", 2, "AP"))
 def write_preview(volume: Volume, labels: np.ndarray, names: Sequence[str], title: str, path: Path) -> None:
     """`labels` is on the upright grid. The planes meet in the largest labelled part."""
     figure = Figure(figsize=(15, 5.6), facecolor="black", layout="constrained")
-    centre, colours = _focus(labels), [np.array(colour_of(name)) / 255 for name in names]
+    centre, colours = focus_of(labels), [np.array(colour_of(name)) / 255 for name in names]
     for panel, (plane, axis, sides) in zip(figure.subplots(1, 3), _PLANES, strict=True):
         row_mm, column_mm = np.delete(volume.grid.spacing_kji, axis)
         shown = labels.take(centre[axis], axis)
         layout = {"aspect": row_mm / column_mm, "origin": "upper" if axis == 0 else "lower"}
-        panel.imshow(volume.hu.take(centre[axis], axis), "gray", clim=LUNG_WINDOW_HU, **layout)
+        panel.imshow(volume.hu.take(centre[axis], axis), "gray", clim=window_for(names), **layout)
         tint = np.array([(0, 0, 0, 0), *((*colour, 0.22) for colour in colours)])
         panel.imshow(tint[shown], interpolation="nearest", **layout)
         for value, colour in enumerate(colours, 1):
@@ -42,7 +42,13 @@ def write_preview(volume: Volume, labels: np.ndarray, names: Sequence[str], titl
         figure.savefig(draft, format="png", dpi=100)
 
 
-def _focus(labels: np.ndarray) -> list[int]:
+def window_for(names: Sequence[str]) -> tuple[int, int]:
+    if any("lung" in name for name in names):
+        return LUNG_WINDOW_HU
+    return ANGIOGRAM_WINDOW_HU if "coronary_artery" in names else SOFT_WINDOW_HU
+
+
+def focus_of(labels: np.ndarray) -> list[int]:
     step = 4 if np.count_nonzero(labels) > 500_000 else 1
     coarse = labels[::step, ::step, ::step]
     present = coarse[coarse > 0]
@@ -50,4 +56,5 @@ def _focus(labels: np.ndarray) -> list[int]:
         return [n // 2 for n in labels.shape]
     parts, _ = ndimage.label(coarse == np.bincount(present).argmax())
     largest = np.argwhere(parts == np.bincount(parts[parts > 0]).argmax())
-    return [int(index) * step for index in np.median(largest, axis=0)]
+    # A curved vessel does not pass through its own middle.
+    return (largest[np.abs(largest - np.median(largest, axis=0)).sum(axis=1).argmin()] * step).tolist()

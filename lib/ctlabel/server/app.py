@@ -43,7 +43,9 @@ class CtLabelApp(MONAILabelApp):
         self._saved = SavedTask(self.store, self.engine, [label for p in self._pipelines for label in p.labels])
         self._requests: set[object] = set()
         self._last_request = time.monotonic()
-        description = "Auto-labels for chest CT that learn from your corrections. For research; not a medical device."
+        description = (
+            "Auto-labels for chest and liver CT that learn from your corrections. For research; not a medical device."
+        )
         super().__init__(app_dir, studies, conf or {}, "ctlabel", description, __version__)
         self.supervisor = Supervisor(self.site, self._trainers, self.settings.retrain_after)
         self.appraiser = Appraiser(self.site, self.engine, self._trained, self._is_busy)

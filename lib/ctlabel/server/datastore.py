@@ -14,7 +14,8 @@ from monailabel.interfaces.datastore import Datastore
 
 from ctlabel.datasets.layouts import export_labels
 from ctlabel.errors import NotFound, Refusal, TooLarge
-from ctlabel.files import trim_folder
+from ctlabel.files import trim_folder, write_text
+from ctlabel.imaging.boxes import MAX_BYTES, from_markups
 from ctlabel.imaging.formats import split_extension
 from ctlabel.imaging.label_files import read_segments
 from ctlabel.imaging.mask import flatten
@@ -26,15 +27,15 @@ from ctlabel.server.open_scans import OpenScans
 from ctlabel.store.labels import Entry, Revision
 from ctlabel.store.site import Site
 from ctlabel.store.study_ids import MAX_ID_LENGTH, file_safe
-from ctlabel.structures import in_drawing_order
+from ctlabel.structures import BOXES, in_drawing_order
 
-FINAL = "final"
+FINAL, BOXES_TAG = "final", "boxes"
 COPIES_BYTES = 2 * 1024**3
 _OPENED_AS_IS = (".nii.gz", ".nii", ".nrrd", ".mha")
 
 
 class SiteDatastore(Datastore):
-    """A label's id is its study's, and its only tag is `final`: every structure as last submitted."""
+    """A label's id is its study's, and its tag `final` is every structure as last submitted; `boxes` is the boxes."""
 
     def __init__(self, site: Site) -> None:
         self.site, self.open_scans = site, OpenScans(site)
@@ -54,6 +55,10 @@ class SiteDatastore(Datastore):
         client = Client.in_request(params)
         study = self.site.leases.resolve(client.key, image_id)
         volume = self.site.studies.volume(study)
+        if label.suffix == ".json":
+            with label.open("rb") as file:
+                boxes = from_markups(file.read(MAX_BYTES + 1), name)
+            return study, self.site.submit_boxes(study, volume, boxes, client=client.key, author=client.author)
         segments = read_segments(label, volume.stored_grid, label_info, name)
         return study, self.site.submit(study, volume, segments, client=client.key, author=client.author)
 
@@ -90,6 +95,9 @@ class SiteDatastore(Datastore):
 
     def get_label_uri(self, label_id: str, label_tag: str) -> str:
         volume = self.site.studies.volume(label_id)
+        if label_tag == BOXES_TAG and (boxed := self.site.labels.current(label_id, boxes=True).get(BOXES)):
+            name = f"revision-{boxed.id}/{file_safe(label_id)}.mrk.json"
+            return self._copy(name, lambda path: write_text(path, boxed.boxes or ""))
         saved = self.site.saved(label_id) if label_tag == FINAL else {}
         if not saved:
             raise NotFound(f"{label_id} has no label tagged {label_tag[:40]!r}.")
@@ -128,7 +136,9 @@ class SiteDatastore(Datastore):
 
     def datalist(self) -> list[dict[str, Any]]:
         return [
-            {"image": self.get_image_uri(s), "label": self.get_label_uri(s, FINAL)} for s in self.get_labeled_images()
+            {"image": self.get_image_uri(s), "label": self.get_label_uri(s, FINAL)}
+            for s in self.get_labeled_images()
+            if self.site.labels.current(s)
         ]
 
     def get_dataset_archive(self, limit_cases: int | None) -> str:
@@ -150,7 +160,14 @@ class SiteDatastore(Datastore):
                 "ext": split_extension(study.location)[1],
                 "info": {"problem": study.problem} if study.problem else {},
             }
-            labels = {FINAL: {"ext": ".nrrd", "info": _label_info(current[study.id])}} if study.id in current else {}
+            segments = current.get(study.id, {})
+            labels = (
+                {BOXES_TAG: {"ext": ".mrk.json", "info": _label_info({BOXES: segments.pop(BOXES)})}}
+                if BOXES in segments
+                else {}
+            )
+            if segments:
+                labels[FINAL] = {"ext": ".nrrd", "info": _label_info(segments)}
             objects[study.id] = {"image": image, "labels": labels}
         return {"name": self._name, "description": self._description, "objects": objects}
 

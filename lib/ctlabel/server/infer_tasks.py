@@ -10,6 +10,7 @@ from monailabel.interfaces.tasks.infer_v2 import InferTask
 from ctlabel.engine.engine import Engine
 from ctlabel.engine.result import Result
 from ctlabel.errors import Refusal
+from ctlabel.imaging.boxes import ellipsoids
 from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.volume import Volume
 from ctlabel.imaging.writing import write_labels
@@ -18,7 +19,7 @@ from ctlabel.pipelines.common.pipeline import Pipeline
 from ctlabel.server.clients import Client
 from ctlabel.server.datastore import SiteDatastore
 from ctlabel.store.rules import Base
-from ctlabel.structures import BY_NAME, in_drawing_order, standard_name
+from ctlabel.structures import BOXES, BY_NAME, in_drawing_order, standard_name
 
 RESULT_EXTENSIONS = (".nrrd", ".nii.gz", ".nii", ".mha", ".seg.nrrd")
 # What viewers and MONAI Label add to every request. `save_label` is among them: a model's result is never stored.
@@ -61,9 +62,13 @@ class SiteTask(InferTask):
             raise Refusal(f"result_extension must be one of {', '.join(RESULT_EXTENSIONS)}.")
         client = Client.in_request(request)
         result = self.serve(*self._scan(request, client), client, request)
-        with tempfile.NamedTemporaryFile(prefix="ctlabel-", suffix=extension) as reserved:
+        as_boxes = self.type == "detection"
+        with tempfile.NamedTemporaryFile(prefix="ctlabel-", suffix=".json" if as_boxes else extension) as reserved:
             path = Path(reserved.name)
-        write_labels(result.upright_labels, result.volume.stored_grid, result.label_names, path, durable=False)
+        if as_boxes:
+            path.write_text(result.markups())
+        else:
+            write_labels(result.upright_labels, result.volume.stored_grid, result.label_names, path, durable=False)
         return str(path), result.summary()
 
     def serve(self, study: str, volume: Volume, client: Client, request: dict[str, Any]) -> Result:
@@ -115,9 +120,10 @@ class ModelTask(SiteTask):
             previous=self._shown(study, volume, client, request) if clicking else None,
         )
         name = f"{result.model} {result.version}"
+        as_boxes = pipeline.kind == "detection"
+        masks = {BOXES: ellipsoids(result.boxes(), volume.grid, volume.name)} if as_boxes else result.masks()
         bases = {
-            structure: Base(mask, "clicks" if clicking else "model", name, complete=not clicking)
-            for structure, mask in result.masks().items()
+            s: Base(mask, "clicks" if clicking else "model", name, complete=not clicking) for s, mask in masks.items()
         }
         self._site.leases.add_bases(client.key, study, volume, bases)
         return result

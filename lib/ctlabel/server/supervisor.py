@@ -22,7 +22,7 @@ class Supervisor:
         self._site, self._trainers, self._retrain_after = site, trainers, retrain_after
         self._runs = Runs(site)
         self._running: tuple[int, subprocess.Popen[bytes]] | None = None
-        self._looked_at: tuple[int, int] | None = None
+        self._looked_at: tuple[int, ...] | None = None
         self.repeater = Repeater("Training", self._step)
 
     @property
@@ -64,7 +64,7 @@ class Supervisor:
         self._runs.drop_stale_checkpoints()
 
     def _queue_due_runs(self) -> None:
-        state = (self._site.labels.last_revision(), len(self._runs.open()))
+        state = (self._site.labels.last_revision(), self._site.labs.last(), len(self._runs.open()))
         if not self._retrain_after or state == self._looked_at:
             return
         self._looked_at = state

@@ -37,6 +37,8 @@ class ModelTrainer(TrainTask):
             means = mean_scores([HeldOutScore(**one) for one in version.record["held_out"]], corrected=True)
             if means and served in (version.number, version.record["parent"]):
                 score = means[served == version.number]
+            elif served == version.number:
+                score = version.record.get("auc", score)
         stats: dict[str, Any] = {
             "best_metric": score,
             "epoch": 0,

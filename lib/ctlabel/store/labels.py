@@ -1,5 +1,6 @@
 """Label revisions: added, never overwritten."""
 
+import json
 import sqlite3
 import time
 from collections.abc import Iterable, Mapping
@@ -12,11 +13,11 @@ from ctlabel.imaging.volume import Volume
 from ctlabel.store.index import Index
 from ctlabel.store.mask_files import MaskFiles, digest_in
 from ctlabel.store.rules import Kind, Reading, Standing, settle
-from ctlabel.structures import BY_NAME, name_key
+from ctlabel.structures import BOXED, BOXES, BY_NAME, name_key
 
 _INSERT = (
     "INSERT INTO revisions (study, fingerprint, structure, kind, mask, voxels, changed, outlined, author, time, base,"
-    " conflict, in_force) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING *"
+    " conflict, in_force, boxes) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING *"
 )
 
 
@@ -36,6 +37,7 @@ class Revision:
     base: str
     conflict: int | None
     in_force: bool
+    boxes: str | None
 
     @property
     def is_correction(self) -> bool:
@@ -88,7 +90,7 @@ class Labels:
                     verdict = replace(verdict, in_force=False, conflict=True)
                 if verdict.record:
                     content = (reading.kind, files[name], reading.mask.count, reading.changed, reading.outlined)
-                    standing = (old.id if old and verdict.conflict else None, verdict.in_force)
+                    standing = (old.id if old and verdict.conflict else None, verdict.in_force, reading.boxes)
                     values = (study, volume.fingerprint, name, *content, author, time.time(), reading.base, *standing)
                     new = Revision(**connection.execute(_INSERT, values).fetchone())
                 entries.append(Entry(name, reading, new, old))
@@ -105,34 +107,39 @@ class Labels:
                 raise Refusal(f"Revision {revision} was drawn on another image than {old.study} now holds.")
             self.mask(old)
             content = (old.study, old.fingerprint, old.structure, old.kind, old.mask, old.voxels, old.changed)
-            values = (*content, old.outlined, author, time.time(), f"restored revision {old.id}", None, True)
+            values = (*content, old.outlined, author, time.time(), f"restored revision {old.id}", None, True, old.boxes)
             return Revision(**connection.execute(_INSERT, values).fetchone())
 
     def mask(self, revision: Revision) -> Mask:
         return self._files.read(revision.mask)
 
-    def current(self, study: str) -> dict[str, Revision]:
+    def current(self, study: str, *, boxes: bool = False) -> dict[str, Revision]:
+        """Boxes are no segment, and are left out unless asked for."""
         rows = self._index.rows(
             "SELECT r.* FROM revisions r JOIN studies s ON s.id = r.study AND s.fingerprint = r.fingerprint"
             " WHERE r.study = ? AND r.in_force ORDER BY r.id",
             study,
         )
-        return {row["structure"]: Revision(**row) for row in rows}
+        return {row["structure"]: Revision(**row) for row in rows if boxes or row["structure"] != BOXES}
 
     def all_current(
         self, structures: Iterable[str] | None = None, *, as_of: int | None = None
     ) -> dict[str, dict[str, Revision]]:
-        """By study and structure, for the studies that are listed. `as_of` leaves out later revisions."""
-        wanted = None if structures is None else set(structures)
+        """By study and structure, for the studies that are listed. `as_of` leaves out later revisions.
+
+        A lesion's boxes come with it.
+        """
+        wanted = None if structures is None else [*structures]
         rows = self._index.rows(
             "SELECT r.* FROM revisions r JOIN studies s ON s.id = r.study AND s.fingerprint = r.fingerprint"
-            " WHERE r.in_force AND s.present AND r.id <= coalesce(?, r.id) ORDER BY r.id",
+            " WHERE r.in_force AND s.present AND r.id <= coalesce(?1, r.id)"
+            " AND (?2 IS NULL OR r.structure IN (SELECT value FROM json_each(?2))) ORDER BY r.id",
             as_of,
+            None if wanted is None else json.dumps(wanted + [BOXES] * (BOXED in wanted)),
         )
         by_study: dict[str, dict[str, Revision]] = {}
         for row in rows:
-            if wanted is None or row["structure"] in wanted:
-                by_study.setdefault(row["study"], {})[row["structure"]] = Revision(**row)
+            by_study.setdefault(row["study"], {})[row["structure"]] = Revision(**row)
         return by_study
 
     def labelled_count(self) -> int:
@@ -150,10 +157,13 @@ class Labels:
         return self._index.rows("SELECT coalesce(MAX(id), 0) FROM revisions")[0][0]
 
     def structures(self) -> list[str]:
-        return [row[0] for row in self._index.rows("SELECT DISTINCT structure FROM revisions WHERE in_force")]
+        query = "SELECT DISTINCT structure FROM revisions WHERE in_force AND structure != ?"
+        return [row[0] for row in self._index.rows(query, BOXES)]
 
     def as_first_spelt(self, segments: Mapping[str, Mask]) -> dict[str, Mask]:
         """Names outside the structure table match regardless of case and spaces too."""
+        if BOXES in segments:
+            raise Refusal(f"The name {BOXES} is kept for boxes; call the segment {BOXED}.")
         if segments.keys() <= BY_NAME.keys():
             return dict(segments)
         spellings = {name_key(name): name for name in self.structures()}

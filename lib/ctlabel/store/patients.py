@@ -1,5 +1,6 @@
 """Which patient each study belongs to: from patients.csv, else DICOM, else the study by itself."""
 
+import datetime
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,13 @@ class Patient:
     id: str
     date: str = ""
     known: bool = True
+
+    @property
+    def day(self) -> datetime.date | None:
+        try:
+            return datetime.date.fromisoformat(self.date)
+        except ValueError:
+            return None
 
 
 def patients_of(studies: Sequence[Study], table: Path) -> dict[str, Patient]:

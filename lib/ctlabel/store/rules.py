@@ -45,6 +45,7 @@ class Reading:
     seen: frozenset[int] = frozenset()
     reason: str = ""
     outlined: bool = True
+    boxes: str | None = None
 
 
 @dataclass(frozen=True)

@@ -29,11 +29,26 @@ CREATE TABLE revisions (
     time REAL NOT NULL,
     base TEXT NOT NULL,
     conflict INTEGER,  -- the revision that it disagrees with
-    in_force INTEGER NOT NULL
+    in_force INTEGER NOT NULL,
+    boxes TEXT  -- Slicer markups, if it was drawn as boxes, whose ellipsoids are then the mask
 );
 CREATE INDEX revisions_by_study ON revisions (study, structure);
 CREATE TABLE sent_to_pacs (study TEXT PRIMARY KEY, revision INTEGER NOT NULL);
 CREATE TABLE imported_files (path TEXT PRIMARY KEY, stamp TEXT NOT NULL);
+
+CREATE TABLE labs (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    patient TEXT NOT NULL,
+    date TEXT NOT NULL,
+    bilirubin_mg_dl REAL NOT NULL,
+    creatinine_mg_dl REAL NOT NULL,
+    inr REAL NOT NULL,
+    cholestatic_or_alcoholic INTEGER NOT NULL,
+    dialysis INTEGER NOT NULL,
+    window_days INTEGER NOT NULL,
+    source TEXT NOT NULL,
+    time REAL NOT NULL
+);
 
 CREATE TABLE leases (
     client TEXT NOT NULL,

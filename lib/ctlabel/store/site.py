@@ -3,24 +3,27 @@
 import contextlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ctlabel.errors import NotFound, Refusal, Unavailable
+from ctlabel.imaging.boxes import LesionBox, ellipsoids, to_markups
 from ctlabel.imaging.label_files import Segments
 from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.volume import Volume
 from ctlabel.store.folder_source import FolderSource
+from ctlabel.store.grades import set_by_people, settle_grades
 from ctlabel.store.index import Index
 from ctlabel.store.labels import Entry, Labels
+from ctlabel.store.labs import Labs
 from ctlabel.store.leases import Leases
 from ctlabel.store.pacs.connection import SETTINGS_NAME, Pacs
 from ctlabel.store.pacs.source import PacsSource
 from ctlabel.store.patients import TABLE_NAME, Patient, patients_of
-from ctlabel.store.rules import Base, interpret
+from ctlabel.store.rules import Base, Reading, interpret
 from ctlabel.store.studies import Studies
-from ctlabel.structures import is_lesion
+from ctlabel.structures import BOXED, BOXES, GRADES, is_lesion
 
 STATE_VARIABLE = "CTLABEL_STATE"
 
@@ -47,6 +50,7 @@ class Site:
         source = PacsSource(self.pacs, self.index, self.state) if self.pacs else FolderSource(self.folder, self.index)
         self.studies = Studies(self.index, self.state, source)
         self.labels = Labels(self.index, self.state)
+        self.labs = Labs(self.index)
         self.leases = Leases(self.index, self.state)
 
     def refresh_if_reachable(self) -> None:
@@ -59,9 +63,12 @@ class Site:
 
     def saved(self, study: str) -> dict[str, Base]:
         """Every structure as last submitted. Read the study's volume first: that checks that the image is the same."""
+        current = self.labels.current(study)
+        overruled = set(GRADES) - {r.structure for r in set_by_people(current)} if set_by_people(current) else ()
         return {
             name: Base(self.labels.mask(r), "saved", f"revision {r.id}", r.id, complete=r.kind != "partial")
-            for name, r in self.labels.current(study).items()
+            for name, r in current.items()
+            if name not in overruled
         }
 
     def submit(
@@ -70,10 +77,33 @@ class Site:
         """A viewer's submit, read against what that viewer was served. It is on disk when this returns."""
         self.leases.check_same_image(client, study, volume)
         segments = self.labels.as_first_spelt(segments)
-        bases = self.leases.bases(client, study, volume)
+        bases = {name: served for name, served in self.leases.bases(client, study, volume).items() if name != BOXES}
         readings = interpret(segments, bases, self.leases.model_results(study, volume), exact=exact)
         if not any(segments.values()) and not any(r.kind or r.reason == "unchanged" for r in readings.values()):
             raise Refusal(f"Every segment is empty, so nothing was saved for {study}. Run a model or paint first.")
+        return self._record(study, volume, settle_grades(readings, bases, self.labels.current(study)), client, author)
+
+    def submit_boxes(
+        self, study: str, volume: Volume, boxes: Sequence[LesionBox], *, client: str, author: str
+    ) -> list[Entry]:
+        """Boxes are a label of their own, and leave the outlines of the same lesions alone."""
+        self.leases.check_same_image(client, study, volume)
+        bases, drawn = (
+            self.leases.bases(client, study, volume, BOXES),
+            {BOXES: ellipsoids(boxes, volume.grid, volume.name)},
+        )
+        reading = interpret(drawn, bases, self.leases.model_results(study, volume), exact=True)[BOXES]
+        if reading.kind is None and reading.reason != "unchanged":
+            raise Refusal(
+                f"There is no box, so nothing was saved for {study}. To submit segments, choose another model."
+            )
+        return self._record(
+            study, volume, {BOXES: replace(reading, outlined=False, boxes=to_markups(boxes, BOXED))}, client, author
+        )
+
+    def _record(
+        self, study: str, volume: Volume, readings: Mapping[str, Reading], client: str, author: str
+    ) -> list[Entry]:
         entries = self.labels.record(study, volume, readings, author)
         shown = {
             e.structure: Base(
@@ -110,4 +140,5 @@ class Site:
             if empty_is_absent and is_lesion(name) and not segments[name] and reading.reason != "unchanged":
                 kind = "absent"
             readings[name] = replace(reading, kind=kind, base=f"import of {source}", outlined=outlined)
+        readings = settle_grades(readings, bases, self.labels.current(study))
         return self.labels.record(study, volume, readings, author, supersede=supersede)

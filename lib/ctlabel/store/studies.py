@@ -139,16 +139,22 @@ class Studies:
         self._identify(study, volume)
         return study.id
 
-    def add_file(self, path: Path, name: str) -> str:
-        """The study that an image file is. A file outside the studies folder is listed where it lies."""
+    def add_file(self, path: Path, name: str, patient: str = "") -> str:
+        """The study that an image file or a DICOM folder is. It keeps the patient that it has."""
+        study = self._listed(path, name)
+        self._index.change("UPDATE studies SET patient = ? WHERE id = ? AND patient = ''", patient, study)
+        return study
+
+    def _listed(self, path: Path, name: str) -> str:
+        """A scan outside the studies folder is listed where it lies."""
         path = path.parent.resolve() / path.name
         found, folder = LinkedFiles.found(path, name), self.source
         own_key = folder.file_key(path) if isinstance(folder, FolderSource) and path.is_relative_to(folder.root) else ""
         if rows := self._index.rows("SELECT id FROM studies WHERE key IN (?, ?) AND present", own_key, found.key):
             return rows[0][0]
-        if not path.is_file():
+        if not path.exists():
             raise NotFound(f"Its image {path} does not exist.")
-        if self.find(name) and (same := self.matching(read_volume(path), name)):
+        if (own_key or self.find(name)) and (same := self.matching(read_volume(path), name)):
             return same
         with self._index.transaction() as connection:
             register(connection, [found], reuse_ids=False)

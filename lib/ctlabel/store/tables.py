@@ -1,7 +1,5 @@
-"""Reading CSV files as spreadsheets save them: any delimiter, title rows above the header, any letter case."""
+"""Reading tables as people save them: any delimiter, title rows above the header, any letter case."""
 
-import csv
-import io
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -11,17 +9,24 @@ from pathlib import Path
 
 from dateutil import parser
 
-from ctlabel.errors import NotFound, Refusal, TooLarge
+from ctlabel.errors import Refusal
+from ctlabel.store.sheets import Sheet, is_excel, sheets_of
 from ctlabel.structures import name_key
 
-MAX_BYTES = 100_000_000
-DELIMITERS = ",;\t|"
+MAX_TITLE_ROWS = 50
+_UNIT = re.compile(
+    r"(?:\b|(?<=[_\u4e00-\u9fff]))(?:[a-zμ]*mol|[mμu]?g)[/_ ](?:per[_ ])?[dm]?l\b|mg%|微摩尔/升", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
 class Row:
+    """`units` are the header's, by column."""
+
     place: str
+    header_place: str
     cells: dict[str, str]
+    units: dict[str, str]
     decimal_comma: bool
 
     def text(self, column: str) -> str:
@@ -40,6 +45,7 @@ class Row:
         text = self.cells.get(column, "")
         if not text:
             return None
+        text = re.sub(r"[年月]", "-", unicodedata.normalize("NFKC", text[:60])).replace("日", " ")
         # Dots are written day first everywhere; with slashes, both orders are in use.
         orders = (False,) if re.match(r"\d{4}", text) else (True,) if re.match(r"\d+\.\d+\.", text) else (True, False)
         try:
@@ -47,8 +53,10 @@ class Row:
             readings = {
                 parser.parse(text, dayfirst=o, default=d, ignoretz=True).date() for o in orders for d in defaults
             }
-        except (ValueError, OverflowError):
+        except (ValueError, ArithmeticError):
             readings = set()
+        if re.match(r"\d{1,2}[-/]\d{1,2}[-/]\d{2}\b", text) and text[:2].isdigit() and int(text[:2]) > 12:
+            readings.add(date.min)  # 24/03/05 has its year first in some countries
         if len(readings) != 1:
             problem = "ambiguous" if readings else "not a date"
             raise Refusal(f"{self.place}: {column} {text[:40]!r} is {problem}; write it as YYYY-MM-DD.")
@@ -56,49 +64,60 @@ class Row:
 
 
 def read_table(
-    path: Path, required: Mapping[str, Sequence[str]], optional: Mapping[str, Sequence[str]] | None = None
+    path: Path,
+    required: Mapping[str, Sequence[str]],
+    optional: Mapping[str, Sequence[str]] | None = None,
+    *,
+    encoding: str = "utf-8-sig",
 ) -> list[Row]:
-    """Columns are given with their other spellings."""
-    text = _text_of(path)
+    """Columns are given with their other spellings. Every sheet that has them is read."""
     spellings = {
         name_key(s): column for column, others in {**required, **(optional or {})}.items() for s in (column, *others)
     }
-    for delimiter in DELIMITERS:
-        lines = _split(text, delimiter, path)
-        for start, (_, header) in enumerate(lines[:50]):
-            columns = [spellings.get(name_key(cell)) for cell in header]
-            if required.keys() <= set(columns):
-                if twice := [column for column in columns if column and columns.count(column) > 1]:
-                    raise Refusal(f"{path.name} has more than one {twice[0]} column.")
-                return [
-                    _row(f"{path.name}, line {number}", columns, cells, delimiter)
-                    for number, cells in lines[start + 1 :]
-                    if any(cells) and cells != header
-                ]
-    raise Refusal(f"{path.name} has no header row with the columns {', '.join(required)}.")
+    tables, missing = [], list(required)
+    for sheet in sheets_of(path, encoding):
+        for start, (_, cells) in enumerate(sheet.lines[:MAX_TITLE_ROWS]):
+            header = [_heading(cell, spellings) for cell in cells]
+            absent = [column for column in required if column not in dict(header)]
+            missing = min(missing, absent, key=len)
+            if not absent:
+                tables.append(_rows(sheet, start, header))
+                break
+        if tables and not is_excel(path):
+            break
+    if not tables:
+        lacks = f"; the nearest lacks {', '.join(missing)}" if len(missing) < len(required) else ""
+        raise Refusal(f"{path.name} has no header row with the columns {', '.join(required)}{lacks}.")
+    return [row for rows in tables for row in rows]
 
 
-def _text_of(path: Path) -> str:
-    if not path.is_file():
-        raise NotFound(f"{path} does not exist.")
-    if path.stat().st_size > MAX_BYTES:
-        raise TooLarge(f"{path.name} is over the limit of 100 MB for a table.")
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise Refusal(f"{path.name} is not UTF-8 text; save it as 'CSV UTF-8'.") from error
+def _heading(cell: str, spellings: Mapping[str, str]) -> tuple[str | None, str]:
+    """The column and its unit, from such as "Total bilirubin (TBIL), mg/dL"."""
+    text = unicodedata.normalize("NFKC", cell[:200])
+    unit = _UNIT.search(text)
+    name, *bracketed = (part.strip(" ,/") for part in re.split(r"[][()]", _UNIT.sub("", text)))
+    column = spellings.get(name_key(name))
+    others = [part for part in bracketed if part and spellings.get(name_key(part)) != column]
+    if any(re.search(r"direct|conjugated|urine|birth|[直间]接|尿", part, re.IGNORECASE) for part in others):
+        return None, ""
+    return column, re.sub(r"[_ ](per[_ ])?", "/", unit[0]) if unit else " ".join(others)
 
 
-def _split(text: str, delimiter: str, path: Path) -> list[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    try:
-        return [(reader.line_num, [cell.strip("\0").strip() for cell in cells]) for cells in reader]
-    except csv.Error as error:
-        raise Refusal(f"{path.name}, line {reader.line_num}: {error}.") from error
-
-
-def _row(place: str, columns: Sequence[str | None], cells: list[str], delimiter: str) -> Row:
-    if any(cells[len(columns) :]):
-        raise Refusal(f"{place} has more cells than the header; put quotes around text that holds {delimiter!r}.")
-    padded = zip(columns, [*cells, *[""] * len(columns)], strict=False)
-    return Row(place, {column: cell for column, cell in padded if column}, delimiter != ",")
+def _rows(sheet: Sheet, start: int, header: Sequence[tuple[str | None, str]]) -> list[Row]:
+    columns, (number, titles) = [column for column, _ in header], sheet.lines[start]
+    header_place, units = f"{sheet.place} {number}", {column: unit for column, unit in header if column}
+    if twice := [column for column in columns if column and columns.count(column) > 1]:
+        raise Refusal(f"{header_place} has more than one {twice[0]} column.")
+    rows = []
+    for number, cells in sheet.lines[start + 1 :]:
+        place = f"{sheet.place} {number}"
+        if any(cells[len(columns) :]) and sheet.delimiter:
+            raise Refusal(
+                f"{place} has more cells than the header; put quotes around text that holds {sheet.delimiter!r}."
+            )
+        if any(cells) and cells != titles:
+            padded = zip(columns, [*cells, *[""] * len(columns)], strict=False)
+            rows.append(
+                Row(place, header_place, {c: cell for c, cell in padded if c}, units, sheet.delimiter not in ("", ","))
+            )
+    return rows

@@ -8,7 +8,10 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from ctlabel.errors import Refusal
 from ctlabel.imaging.volume import Volume
+from ctlabel.metrics.froc import RATES
+from ctlabel.metrics.overlap import dice
 from ctlabel.pipelines.common.options import Option
 from ctlabel.pipelines.common.training import Budget
 from ctlabel.pipelines.common.weights import Weights
@@ -47,6 +50,10 @@ class Truth:
     complete: bool = True
     outlined: bool = True
 
+    def agreement(self, result: np.ndarray) -> float:
+        """Dice; or, where only a part was labelled, the share of it that `result` holds."""
+        return dice(result if self.complete else result & self.mask, self.mask)
+
 
 @dataclass(frozen=True)
 class Appraisal:
@@ -56,13 +63,23 @@ class Appraisal:
     description: list[float]
 
 
+def required(weights: Weights | None) -> Weights:
+    if weights is None:
+        raise Refusal("This model has no classical method, and was given no weights.")
+    return weights
+
+
 class Pipeline(ABC):
     name: ClassVar[str]
     description: ClassVar[str]
     labels: ClassVar[tuple[str, ...]]
-    kind: ClassVar[Literal["segmentation", "deepgrow"]] = "segmentation"
+    kind: ClassVar[Literal["segmentation", "deepgrow", "detection"]] = "segmentation"
     needs: ClassVar[tuple[str, ...]] = ()
     uses: ClassVar[tuple[str, ...]] = ()  # structures supplied only if they are at hand
+    suppliers: ClassVar[Mapping[str, str]] = {}  # by structure, a model to ask before its default one
+    needs_in_view: ClassVar[str] = ""  # what to call missing, if a supplier refuses the scan
+    tubular: ClassVar[bool] = False  # also scored by its centrelines
+    froc_rates: ClassVar[tuple[float, ...]] = RATES
     options: ClassVar[tuple[Option, ...]] = ()
     learner: ClassVar["Learner"]
 
@@ -73,6 +90,13 @@ class Pipeline(ABC):
     @abstractmethod
     def validation(self, source: str) -> str:
         """What a `classical` or `shipped` result has and has not been shown to do."""
+
+    @property
+    def learns(self) -> tuple[str, ...]:
+        return self.learner.learns or self.labels
+
+    def check(self, volume: Volume) -> None:  # noqa: B027
+        """Refuse a scan that cannot work, before any time goes into what it needs."""
 
     def is_classical(self, options: Mapping[str, Any]) -> bool:
         return False
@@ -86,8 +110,9 @@ class Learner(ABC):
     """The trainable part of one or more pipelines. It is named after the pipeline by which it is scored."""
 
     name: ClassVar[str]
-    shipped: ClassVar[Path]
+    shipped: ClassVar[Path | None]
     options: ClassVar[tuple[Option, ...]] = ()
+    learns: ClassVar[tuple[str, ...]] = ()  # the labels that train it, if not all of its pipeline's
     also_reads: ClassVar[tuple[str, ...]] = ()  # structures that qualify a label without being one
     default_seconds: ClassVar[int] = 180
     accepted_margin: ClassVar[float] = 0.01  # how far the score on accepted labels may fall in a promoted version
@@ -102,9 +127,9 @@ class Learner(ABC):
     ) -> Weights:
         """Continue from `start`, as far as `settings` leave its networks the same."""
 
-    @abstractmethod
     def score(self, case: Case, truth: Mapping[str, Truth], weights: Weights) -> float:
-        """From 0 to 1; 1 if the weights reproduce the label."""
+        """From 0 to 1; 1 if the weights reproduce the label. Needed of every learner that is judged scan by scan."""
+        raise NotImplementedError
 
     @abstractmethod
     def appraise(self, case: Case, weights: Weights) -> Appraisal: ...

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from ctlabel.errors import Refusal
+from ctlabel.pipelines.common import distributed
 from ctlabel.pipelines.common.runtime import on_device
 from ctlabel.pipelines.common.weights import Weights
 
@@ -27,6 +28,9 @@ class Budget:
     checkpoints: Path | None = None
     report: Callable[[float], None] = lambda done: None
 
+    def reporting_to(self, report: Callable[[float], None]) -> "Budget":
+        return replace(self, report=report)
+
     def part(self, start: float, end: float) -> "Budget":
         """The stretch between two shares of the budget, for a model with several networks."""
         share, report = end - start, self.report
@@ -38,38 +42,53 @@ class Budget:
         )
 
 
+@dataclass(frozen=True)
+class Schedule:
+    """An optimizer, and its learning rate for each share of the budget that is done."""
+
+    optimizer: Callable[[Iterable[torch.nn.Parameter]], torch.optim.Optimizer]
+    rate: Callable[[float], float]
+
+
+def adam(rate: float, *, weight_decay: float = 0.01, betas: tuple[float, float] = (0.9, 0.99)) -> Schedule:
+    """With a warm-up and a cosine decay."""
+    return Schedule(
+        lambda parameters: torch.optim.AdamW(parameters, rate, betas, weight_decay=weight_decay, fused=True),
+        lambda done: rate * min(done / WARM_UP_SHARE + 0.05, (1 + math.cos(math.pi * done)) / 2 + 0.01),
+    )
+
+
+def sgd(rate: Callable[[float], float], *, momentum: float = 0.9) -> Schedule:
+    return Schedule(lambda parameters: torch.optim.SGD(parameters, rate(0), momentum, weight_decay=1e-4), rate)
+
+
 def train_network(
-    name: str,
-    network: torch.nn.Module,
-    batch_loss: Callable[[np.random.Generator], torch.Tensor],
-    budget: Budget,
-    *,
-    learning_rate: float,
-    weight_decay: float = 0.01,
-    betas: tuple[float, float] = (0.9, 0.99),
+    name: str, network: torch.nn.Module, batch_loss: distributed.BatchLoss, budget: Budget, schedule: Schedule
 ) -> int:
-    """Adam with a warm-up and a cosine decay over the budget. Returns the number of steps taken."""
+    """Returns the number of steps taken. Under `torchrun`, each process draws its own batches."""
     on_device(network).train()
-    optimizer = torch.optim.AdamW(network.parameters(), learning_rate, betas, weight_decay=weight_decay, fused=True)
+    optimizer, rank = schedule.optimizer(network.parameters()), distributed.rank()
     checkpoint = budget.checkpoints / f"{name}.safetensors" if budget.checkpoints else None
     step, spent = _resume(checkpoint, network, optimizer) if checkpoint and checkpoint.exists() else (0, 0.0)
-    saved_at = time.monotonic()
-    while (done := max(step / budget.steps, spent / budget.seconds)) < 1:
+    batch_loss, saved_at = distributed.shared_loss(network, batch_loss), time.monotonic()
+    checkpoint = None if rank else checkpoint
+    while (done := distributed.from_first(max(step / budget.steps, spent / budget.seconds))) < 1:
         started = time.monotonic()
         budget.report(done)
         for group in optimizer.param_groups:
-            group["lr"] = learning_rate * min(done / WARM_UP_SHARE + 0.05, (1 + math.cos(math.pi * done)) / 2 + 0.01)
-        loss = batch_loss(np.random.default_rng([budget.seed, step]))
-        if not torch.isfinite(loss):
-            raise Refusal(f"Training of {name} diverged at step {step}; the served model is unchanged.")
+            group["lr"] = schedule.rate(done)
+        loss = batch_loss(np.random.default_rng([budget.seed, step, rank]))
         optimizer.zero_grad()
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 2.0)
+        # The gradient, unlike the loss, is the same in every process.
+        if not torch.isfinite(torch.nn.utils.clip_grad_norm_(network.parameters(), 2.0)):
+            raise Refusal(f"Training of {name} diverged at step {step}; the served model is unchanged.")
         optimizer.step()
         step, spent = step + 1, spent + time.monotonic() - started
         if checkpoint and time.monotonic() - saved_at > min(CHECKPOINT_SECONDS, budget.seconds / 5):
             _save(checkpoint, network, optimizer, step, spent)
             saved_at = time.monotonic()
+    distributed.share_statistics(network)
     if checkpoint:
         _save(checkpoint, network, optimizer, step, spent)
     network.eval()

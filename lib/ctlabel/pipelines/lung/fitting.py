@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from ctlabel.imaging.volume import AIR_HU
 from ctlabel.pipelines.common.pipeline import Example
-from ctlabel.pipelines.common.training import Budget, train_network
+from ctlabel.pipelines.common.training import Budget, adam, train_network
 from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.lung.body import TISSUE_HU
 from ctlabel.pipelines.lung.gan import Dcgan, train_gan
@@ -60,7 +60,7 @@ def fit_unet(
         errors = functional.cross_entropy(logits, target.to(logits.device), reduction="none")
         return 10 * (errors * known.to(logits.device)).mean()
 
-    steps = train_network("unet", network, batch_loss, budget, learning_rate=1.5e-3 if continuing else 3e-3)
+    steps = train_network("unet", network, batch_loss, budget, adam(1.5e-3 if continuing else 3e-3))
     return Weights.of({**asdict(design), "gan": settings["gan"], "steps": steps}, unet=network)
 
 

@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 from ctlabel.pipelines.common.runtime import device, forward
-from ctlabel.pipelines.common.training import Budget, train_network
+from ctlabel.pipelines.common.training import Budget, adam, train_network
 
 SIDE = 64
 LATENT = 64
@@ -58,5 +58,5 @@ def train_gan(real: Callable[[int, np.random.Generator], tuple[torch.Tensor, tor
         missed = functional.softplus(-forward(gan.discriminator, pictures)).mean()
         return fooling + missed + functional.softplus(forward(gan.discriminator, drawn.detach())).mean()
 
-    train_network("gan", gan, both_losses, budget, learning_rate=6e-4, weight_decay=0, betas=(0.5, 0.999))
+    train_network("gan", gan, both_losses, budget, adam(6e-4, weight_decay=0, betas=(0.5, 0.999)))
     return gan

@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from ctlabel.pipelines.common.pipeline import Example
 from ctlabel.pipelines.common.runtime import forward, infer
-from ctlabel.pipelines.common.training import Budget, train_network
+from ctlabel.pipelines.common.training import Budget, adam, train_network
 from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.nodule.blending import choose_site, room_for_nodule
 from ctlabel.pipelines.nodule.examples import LUNG, MASK, NODULE, UNKNOWN, WIDE, equivalent_diameter
@@ -60,7 +60,7 @@ def fit_dense(network: NoduleUNet, nodules: Sequence[Example], lungs: Sequence[E
         chance = forward(network, image[:, None])[:, 0].sigmoid()
         return dice_loss(chance * known.to(chance.device), (target * known).to(chance.device), dim=(0, 1, 2, 3))
 
-    return train_network("dense", network, batch_loss, budget, learning_rate=LEARNING_RATE, weight_decay=0)
+    return train_network("dense", network, batch_loss, budget, adam(LEARNING_RATE, weight_decay=0))
 
 
 def _patch(lung: Example, nodules: Sequence[Example], rng: np.random.Generator) -> tuple[np.ndarray, ...]:

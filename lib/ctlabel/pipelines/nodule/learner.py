@@ -9,6 +9,7 @@ import torch
 
 from ctlabel.errors import Refusal
 from ctlabel.imaging.mask import Mask, separate
+from ctlabel.metrics.detection import detection_score
 from ctlabel.pipelines.common.options import Option
 from ctlabel.pipelines.common.pipeline import Appraisal, Case, Example, Learner, Truth
 from ctlabel.pipelines.common.training import Budget
@@ -23,7 +24,6 @@ from ctlabel.pipelines.nodule.region import lung_region
 
 NODULE, UNSURE = "lung_nodule", "lung_nodule_unsure"
 MIN_CONFIDENCE = {"normal": 0.85, "low": 0.95, "high": 0.5}
-FALSE_POSITIVE_COST = 0.25  # of a missed nodule: deleting one takes a click, finding one takes a search
 FRESH_RATE, TUNING_RATE = 3e-3, 3e-4
 
 
@@ -96,10 +96,8 @@ class NoduleLearner(Learner):
             scores.append(float(np.mean([_click_dice(case, nodule, weights) for nodule in nodules])))
         if both_lungs(case).any():
             found = [one.mask for one in detect(volume, both_lungs(case), weights, MIN_CONFIDENCE["normal"])]
-            hits = sum(any(mask.overlap(nodule) for mask in found) for nodule in nodules)
             excused = label.mask | truth[UNSURE].mask if UNSURE in truth else label.mask
-            false = sum(not excused[mask.box][mask.voxels].any() for mask in found) if label.complete else 0
-            scores.append((hits + 1) / (len(nodules) + 1 + FALSE_POSITIVE_COST * false))
+            scores.append(detection_score(found, nodules, excused if label.complete else None))
         if not scores:
             raise Refusal("it has neither an outlined nodule nor lungs in view.")
         return float(np.mean(scores))

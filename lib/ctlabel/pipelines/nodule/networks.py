@@ -57,6 +57,11 @@ class Screen(nn.Sequential):
         super().__init__(*blocks, nn.Flatten(), nn.Dropout(0.2), nn.Linear(64 * 27, 64), nn.ReLU(), nn.Linear(64, 1))
 
 
+def windows(hu: torch.Tensor) -> torch.Tensor:
+    """[n, z, y, x] to [n, 2, z, y, x]: air to bone, and the narrow range in which ground glass shows."""
+    return torch.stack([((hu + 400) / 600).clamp(-1, 1.5), ((hu + 750) / 250).clamp(-1, 1)], dim=1)
+
+
 def _convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Conv3d:
     return nn.Conv3d(inputs, outputs, 3, stride, padding=1, bias=False)
 

@@ -9,10 +9,10 @@ from scipy import ndimage
 
 from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.morphology import dilate
+from ctlabel.pipelines.common.cubes import Cube
 from ctlabel.pipelines.common.runtime import infer
 from ctlabel.pipelines.common.weights import Weights
-from ctlabel.pipelines.nodule.networks import unet
-from ctlabel.pipelines.nodule.patches import Cube, windows
+from ctlabel.pipelines.nodule.networks import unet, windows
 
 SIDE = 32
 CHANNELS = 5

@@ -8,12 +8,13 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from ctlabel.pipelines.common.cubes import Cube, random_turn
 from ctlabel.pipelines.common.pipeline import Example
 from ctlabel.pipelines.common.runtime import forward
-from ctlabel.pipelines.common.training import Budget, train_network
+from ctlabel.pipelines.common.training import Budget, adam, train_network
 from ctlabel.pipelines.nodule.blending import choose_site, vary_values
+from ctlabel.pipelines.nodule.networks import windows
 from ctlabel.pipelines.nodule.outliner import MIN_STEP_MM, SIDE, click_channels, step_for
-from ctlabel.pipelines.nodule.patches import Cube, random_turn, windows
 
 BATCH = 6
 BLENDED_SHARE = 0.45
@@ -32,7 +33,7 @@ def fit_outliner(
         errors = functional.binary_cross_entropy_with_logits(logits, target, weight=known)
         return dice_loss(logits.sigmoid() * known, target * known, dim=(1, 2, 3)) + 4 * errors
 
-    return train_network("outliner", network, batch_loss, budget, learning_rate=learning_rate)
+    return train_network("outliner", network, batch_loss, budget, adam(learning_rate))
 
 
 def dice_loss(chance: torch.Tensor, target: torch.Tensor, dim: tuple[int, ...]) -> torch.Tensor:

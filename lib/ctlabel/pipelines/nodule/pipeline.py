@@ -1,15 +1,15 @@
 """The `lung_nodule` and `lung_nodule_click` models."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from ctlabel.errors import Refusal
 from ctlabel.imaging.grid import grown
-from ctlabel.imaging.mask import Mask, separate
+from ctlabel.imaging.mask import Mask, label_map, separate
 from ctlabel.pipelines.common.options import Option
-from ctlabel.pipelines.common.pipeline import Case, Outcome, Pipeline
+from ctlabel.pipelines.common.pipeline import Case, Outcome, Pipeline, required
 from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.nodule.clicks import apply_clicks
 from ctlabel.pipelines.nodule.detection import detect
@@ -35,7 +35,9 @@ class LungNodule(Pipeline):
         found = detect(case.volume, both_lungs(case), weights, min_confidence)
         findings = [describe(one.mask, case.volume, _side(one.mask, case), one.confidence) for one in found]
         notes = [] if found else ["No nodule was found at this sensitivity. That does not rule one out."]
-        return Outcome(_label_map([one.mask for one in found], case), findings, notes + _thickness_notes(case))
+        return Outcome(
+            label_map([one.mask for one in found], case.volume.hu.shape), findings, notes + _thickness_notes(case)
+        )
 
     def every_finding(self, case: Case, weights: Weights) -> list[dict[str, Any]]:
         return self.at_confidence(case, weights, 0.1).findings
@@ -58,23 +60,10 @@ class LungNoduleClick(Pipeline):
         previous = [] if case.previous is None else separate(case.previous)
         nodules = apply_clicks(case.volume, required(weights), previous, case.clicks, case.background_clicks)
         findings = [describe(nodule, case.volume, _side(nodule, case), None) for nodule in nodules if nodule]
-        return Outcome(_label_map(nodules, case), findings, _thickness_notes(case))
+        return Outcome(label_map(nodules, case.volume.hu.shape), findings, _thickness_notes(case))
 
     def validation(self, source: str) -> str:
         return "Scored against radiologists' outlines of LIDC-IDRI nodules, in patients left out of training."
-
-
-def required(weights: Weights | None) -> Weights:
-    if weights is None:
-        raise Refusal("The nodule models have no classical method, and were given no weights.")
-    return weights
-
-
-def _label_map(nodules: Sequence[Mask], case: Case) -> np.ndarray:
-    labels = np.zeros(case.volume.hu.shape, np.uint8)
-    for nodule in nodules:
-        labels[nodule.box][nodule.voxels] = 1
-    return labels
 
 
 def _side(nodule: Mask, case: Case) -> str | None:

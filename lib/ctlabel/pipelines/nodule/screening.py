@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from ctlabel.pipelines.common.cubes import Cube, random_turn
 from ctlabel.pipelines.common.pipeline import Example
 from ctlabel.pipelines.common.runtime import forward, infer
-from ctlabel.pipelines.common.training import Budget, train_network
+from ctlabel.pipelines.common.training import Budget, adam, train_network
 from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.nodule.blending import choose_site, room_for_nodule, vary_values
 from ctlabel.pipelines.nodule.examples import MASK, TIGHT, WIDE, equivalent_diameter
-from ctlabel.pipelines.nodule.networks import Screen
-from ctlabel.pipelines.nodule.patches import Cube, random_turn, windows
+from ctlabel.pipelines.nodule.networks import Screen, windows
 
 SIDE = 24
 CHANNELS = 3
@@ -67,7 +67,7 @@ def fit_screen(
         target = (torch.arange(len(logits), device=logits.device) < POSITIVES).float()
         return functional.binary_cross_entropy_with_logits(logits, target)
 
-    return train_network("screen", network, batch_loss, budget, learning_rate=learning_rate, weight_decay=0.05)
+    return train_network("screen", network, batch_loss, budget, adam(learning_rate, weight_decay=0.05))
 
 
 def _step_for(diameter_mm: float) -> float:

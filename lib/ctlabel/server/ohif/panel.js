@@ -167,9 +167,10 @@ function findings(workspace) {
 function inWords({ label, centre_lps_mm, centre_ijk, volume_ml, mean_hu, long_axis_mm, short_axis_mm, ...others }) {
   const rest = Object.entries(others)
     .filter(([, value]) => value !== null && value !== false)
-    .map(([key, value]) =>
-      value === true ? spoken(key) : typeof value === 'string' ? value : `${spoken(key)} ${JSON.stringify(value)}`,
-    );
+    .flatMap(([key, value]) => {
+      if (typeof value === 'object') return Object.entries(value).map(([of, p]) => `${of} ${Math.round(100 * p)}%`);
+      return value === true ? spoken(key) : typeof value === 'string' ? value : `${spoken(key)} ${value}`;
+    });
   const axes = long_axis_mm ? [`${long_axis_mm} × ${short_axis_mm} mm`] : [];
   return [...axes, `${volume_ml.toFixed(volume_ml > 100 ? 0 : 2)} mL`, `${Math.round(mean_hu)} HU`, ...rest].join(', ');
 }

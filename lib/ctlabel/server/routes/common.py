@@ -43,7 +43,7 @@ def client_of(request: Request, user: User, client_id: Any) -> Client:
 
 async def in_lane(request: Request, task: SiteTask, work: Callable[[], Reply]) -> Reply:
     """Waiting here takes no thread from other routes, and a click never queues behind a whole scan."""
-    lane = "whole_scan" if isinstance(task, ModelTask) and task.type == "segmentation" else "quick"
+    lane = "whole_scan" if isinstance(task, ModelTask) and task.type != "deepgrow" else "quick"
     return await anyio.to_thread.run_sync(work, limiter=request.app.state.lanes[lane])
 
 
@@ -74,12 +74,12 @@ def name_of(upload: UploadFile) -> str:
 def received(upload: UploadFile) -> Iterator[Path]:
     """The upload as a file that is gone afterwards. Nothing of its name but a known extension is used."""
     name = name_of(upload)
-    extension = ".bin" if name.endswith(".bin") else split_extension(name)[1]
+    extension = Path(name).suffix if name.endswith((".bin", ".json")) else split_extension(name)[1]
     if not extension:
         raise Refusal(f"{name} is not a .nii.gz, .nii, .nrrd, .seg.nrrd or .mha file.")
     with tempfile.TemporaryDirectory(prefix="ctlabel-") as folder:
         path = _store(upload, Path(folder, f"upload{extension}"))
-        if extension != ".bin":
+        if extension not in (".bin", ".json"):
             check_self_contained(path, name)
         yield path
 
@@ -88,7 +88,7 @@ def received_volume(uploads: Sequence[UploadFile]) -> Volume:
     """One image file, or the slices of a DICOM series."""
     if len(uploads) == 1 and not name_of(uploads[0]).lower().endswith(".dcm"):
         with received(uploads[0]) as path:
-            if path.suffix == ".bin":
+            if path.suffix in (".bin", ".json"):
                 raise Refusal(f"{name_of(uploads[0])} has no geometry; send a .nii.gz, .nrrd or .mha file.")
             return read_volume(path, name=name_of(uploads[0]))
     with tempfile.TemporaryDirectory(prefix="ctlabel-") as folder:

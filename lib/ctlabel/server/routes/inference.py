@@ -50,7 +50,7 @@ async def infer(
         if output == "json":
             return Response(summary, media_type="application/json")
         if output == "image":
-            disposition = f'attachment; filename="{model}{split_extension(path)[1]}"'
+            disposition = f'attachment; filename="{model}{split_extension(path)[1] or path.suffix}"'
             return Response(content, media_type=OCTETS, headers={"Content-Disposition": disposition})
         parts = MultipartEncoder({"params": (None, summary, "application/json"), "image": (path.name, content, OCTETS)})
         return Response(parts.to_string(), media_type=parts.content_type)

@@ -83,6 +83,8 @@ async def run_model(request: Request, user: Viewer, model: str, view: View) -> d
     """Points are in LPS mm."""
     app, client = app_of(request), _client(request, user, view)
     task = app.infer_task(model)
+    if task.type == "detection":
+        raise Refusal(f"{model} draws boxes, which only Slicer shows.")
 
     def run() -> dict[str, Any]:
         volume, grid = _scan(request, view)

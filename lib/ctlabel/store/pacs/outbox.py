@@ -14,7 +14,8 @@ def waiting(index: Index) -> dict[str, int]:
     rows = index.rows(
         "SELECT r.study, MAX(r.id) FROM revisions r JOIN studies s ON s.id = r.study AND s.fingerprint = r.fingerprint"
         " LEFT JOIN sent_to_pacs sent ON sent.study = r.study"
-        " WHERE s.key LIKE 'pacs:%' AND s.present AND r.in_force AND r.id > coalesce(sent.revision, 0) GROUP BY r.study"
+        " WHERE s.key LIKE 'pacs:%' AND s.present AND r.in_force AND r.id > coalesce(sent.revision, 0)"
+        " AND r.boxes IS NULL GROUP BY r.study"
     )
     return dict(map(tuple, rows))
 

@@ -57,11 +57,6 @@ def random_turn(rng: np.random.Generator, *, stretch: float = 0.08) -> np.ndarra
     return turn * rng.choice([-1, 1], 3) * np.exp(rng.normal(0, stretch, 3))
 
 
-def windows(hu: torch.Tensor) -> torch.Tensor:
-    """[n, z, y, x] to [n, 2, z, y, x]: air to bone, and the narrow range in which ground glass shows."""
-    return torch.stack([((hu + 400) / 600).clamp(-1, 1.5), ((hu + 750) / 250).clamp(-1, 1)], dim=1)
-
-
 @cache
 def _offsets(side: int) -> torch.Tensor:
     steps = torch.arange(side) - (side - 1) / 2

@@ -1,0 +1,80 @@
+"""ctlabel evaluate."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ctlabel.cli.common import Model, Options, Studies, parse_pairs, progress_bar, say, show_table
+from ctlabel.errors import Refusal
+
+if TYPE_CHECKING:
+    from ctlabel.reports.evaluation import Evaluation
+
+_TITLES = {
+    "dice": "Dice",
+    "hd95_mm": "HD95, mm",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "centreline_dice": "Centreline Dice",
+}
+
+
+def evaluate(
+    model: Model,
+    studies: Studies,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="A folder for CSV files and plots.")] = None,
+    version: Annotated[
+        int | None, typer.Option(min=0, help="0 is the shipped one.", show_default="the served one")
+    ] = None,
+    option: Options = None,
+) -> None:
+    """Score a model on the labelled patients that it was not trained on."""
+    from ctlabel.engine.evaluation import evaluate as score_scans
+    from ctlabel.engine.grade_evaluation import evaluate_grade
+    from ctlabel.reports.grading import HEADER, GradeEvaluation
+    from ctlabel.store.site import Site
+
+    if option and model != "liver_grade":
+        raise Refusal("Only liver_grade is evaluated with options; other models are scored as they are served.")
+    site = Site(studies)
+    site.refresh_if_reachable()
+    with progress_bar() as bar:
+        task = bar.add_task(f"Scoring {model}", total=1)
+        report = (
+            evaluate_grade(
+                site, parse_pairs(option), version=version, report=lambda done: bar.update(task, completed=done)
+            )
+            if model == "liver_grade"
+            else score_scans(
+                site, model, version=version, tick=lambda done, total: bar.update(task, completed=done / total)
+            )
+        )
+    if isinstance(report, GradeEvaluation):
+        show_table(HEADER, report.rows())
+        show_table(*report.confusion())
+    else:
+        _show(report)
+    for note in report.notes:
+        say(note)
+    if output:
+        report.write(output)
+
+
+def _show(report: "Evaluation") -> None:
+    say(f"{report.model} {report.version}. Overall figures are means over patients, with 95% intervals.")
+    if overall := report.overall():
+        shown = [m for m in _TITLES if m != "centreline_dice" or any(by[m].patients for by in overall.values())]
+        formats = {metric: ".1f" if metric == "hd95_mm" else ".4f" for metric in shown}
+        rows = [(c.study, c.structure, *(format(getattr(c, m), f) for m, f in formats.items())) for c in report.cases]
+        for structure, by in overall.items():
+            rows.append(
+                (f"Overall, {by['dice'].patients} patients", structure, *(format(by[m], f) for m, f in formats.items()))
+            )
+        show_table(("Study", "Structure", *(_TITLES[metric] for metric in shown)), rows)
+    if rates := report.froc_rows():
+        show_table(
+            ("False positives a scan", "Sensitivity"), [(r, f"{s:.3f} ({a:.3f} to {b:.3f})") for r, s, a, b in rates]
+        )
+        lesions, score = sum(len(scan.lesions) for scan in report.scans), sum(row[1] for row in rates) / len(rates)
+        say(f"FROC score {score:.3f}, on {lesions} lesions in {len(report.scans)} scans.")

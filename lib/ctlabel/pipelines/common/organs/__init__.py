@@ -1,0 +1,1 @@
+"""The whole-organ U-Net that `mediastinum` and `liver` are made of."""

@@ -1,0 +1,95 @@
+"""Running the V-Net over the heart region, and training it on the paper's patches."""
+
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from ctlabel.pipelines.common.pipeline import Example
+from ctlabel.pipelines.common.runtime import forward, infer
+from ctlabel.pipelines.common.training import Budget, adam, sgd, train_network
+from ctlabel.pipelines.common.weights import Weights
+from ctlabel.pipelines.coronary.region import HeartRegion
+from ctlabel.pipelines.coronary.vnet import VNet, inputs_of
+
+PATCH = 64
+TILE, TILE_MARGIN = 96, 8  # the network is convolutional, so larger tiles than it trained on waste less overlap
+STEPS_EACH_WAY = 5
+VESSEL_STRIDE, BACKGROUND_STRIDE = (2, 2, 2), (2, 4, 4)
+VESSEL_SHARE = 0.7
+SETTLED_SHARE = 0.8  # from here on, batch norm keeps its statistics: one patch cannot stand for a scan
+SITES = 4000
+
+
+def vessel_chances(hu: np.ndarray, inside: np.ndarray, blood_hu: float, weights: Weights) -> np.ndarray:
+    network = weights.network("vnet", lambda: VNet(int(weights.settings["width"]), int(weights.settings["kernel"])))
+    chances = np.zeros(hu.shape, np.float32)
+    for corner in product(*(range(0, n, TILE) for n in hu.shape)):
+        core = tuple(slice(c, c + TILE) for c in corner)
+        if inside[core].any():
+            lead = np.minimum(corner, TILE_MARGIN)
+            tile = hu[tuple(slice(c - m, c + TILE + TILE_MARGIN) for c, m in zip(corner, lead, strict=True))]
+            tile = np.pad(tile.astype(np.float32), [(0, -n % 16) for n in tile.shape], "edge")
+            found = infer(network, inputs_of(torch.from_numpy(tile), blood_hu)[None])[0]
+            kept = tuple(slice(m, m + n) for m, n in zip(lead, chances[core].shape, strict=True))
+            chances[core] = (found[1] - found[0]).sigmoid().numpy()[kept] * inside[core]
+    return chances
+
+
+def coronary_example(region: HeartRegion, cover: np.ndarray, *, complete: bool = True) -> Example:
+    """`cover` is the share of each voxel of the region that is artery."""
+    rng, padding = np.random.default_rng(0), [(0, max(PATCH - n, 0)) for n in cover.shape]
+    arrays = {"hu": region.hu.round().astype(np.int16), "mask": cover > 0.5, "inside": region.inside}
+    return {
+        **{name: np.pad(array, padding, "edge") for name, array in arrays.items()},
+        "vessel_sites": rng.choice(np.argwhere(cover > 0.5), SITES),
+        "background_sites": 4 * rng.choice(np.argwhere(region.inside[::4, ::4, ::4]), SITES),
+        "blood_hu": np.array([region.blood_hu]),
+        "complete": np.array([complete]),
+    }
+
+
+def patch_corner(example: Example, rng: np.random.Generator) -> np.ndarray:
+    on_vessel = rng.random() < VESSEL_SHARE
+    sites, stride = ("vessel_sites", VESSEL_STRIDE) if on_vessel else ("background_sites", BACKGROUND_STRIDE)
+    centre = rng.choice(example[sites]) + rng.integers(-STEPS_EACH_WAY, STEPS_EACH_WAY + 1, 3) * stride
+    return np.clip(centre - PATCH // 2, 0, np.array(example["hu"].shape) - PATCH)
+
+
+def fit_vnet(examples: Sequence[Example], start: Weights | None, settings: Mapping[str, Any], budget: Budget) -> VNet:
+    torch.manual_seed(budget.seed)
+    network = VNet(int(settings["width"]), int(settings["kernel"]))
+    continuing = start is not None and start.fits("vnet", network)
+    if start and continuing:
+        start.fill("vnet", network)
+
+    def batch_loss(rng: np.random.Generator) -> torch.Tensor:
+        example = examples[rng.integers(len(examples))]
+        box = tuple(slice(c, c + PATCH) for c in patch_corner(example, rng))
+        hu, target, inside = (torch.from_numpy(example[n][box].astype(np.float32)) for n in ("hu", "mask", "inside"))
+        hu = (
+            hu
+            + rng.normal(0, 12)
+            + rng.uniform(0, 4) ** 2 * torch.from_numpy(rng.standard_normal(hu.shape, np.float32))
+        )
+        logits = forward(network, inputs_of(hu, float(example["blood_hu"][0]) * np.exp(rng.normal(0, 0.12)))[None])[0]
+        logit, target = logits[1] - logits[0], target.to(logits.device)
+        known = inside.to(logits.device) if example["complete"][0] else target
+        chance = logit.sigmoid() * known
+        # Without the cross-entropy, a patch with no vessel would teach nothing.
+        dice = (2 * (chance * target).sum() + 1e-5) / (chance.square().sum() + (target * known).sum() + 1e-5)
+        return 1 - dice + 15 * functional.binary_cross_entropy_with_logits(logit, target, known)
+
+    def report(done: float) -> None:
+        network.train(not continuing and done < SETTLED_SHARE)
+        budget.report(done)
+
+    scale = 0.1 if continuing else 1
+    schedule = (
+        sgd(lambda done: 0.03 * scale * (1 - done) ** 0.9) if settings["optimiser"] == "sgd" else adam(3e-3 * scale)
+    )
+    train_network("vnet", network, batch_loss, budget.reporting_to(report), schedule)
+    return network

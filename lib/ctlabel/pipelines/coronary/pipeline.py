@@ -1,0 +1,154 @@
+"""The `coronary` model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ctlabel.errors import Refusal, Unavailable
+from ctlabel.imaging.centrelines import centreline_length_mm
+from ctlabel.imaging.grid import grown
+from ctlabel.imaging.mask import Mask
+from ctlabel.imaging.measuring import measure
+from ctlabel.imaging.morphology import dilate
+from ctlabel.imaging.resampling import resample
+from ctlabel.imaging.volume import Volume
+from ctlabel.metrics.overlap import centreline_dice
+from ctlabel.pipelines.common.options import Option
+from ctlabel.pipelines.common.pipeline import Appraisal, Case, Example, Learner, Outcome, Pipeline, Truth
+from ctlabel.pipelines.common.training import Budget
+from ctlabel.pipelines.common.transform import to_array, to_meta_tensor
+from ctlabel.pipelines.common.weights import Weights
+from ctlabel.pipelines.coronary.crf import CrfSettings
+from ctlabel.pipelines.coronary.network import coronary_example, fit_vnet, vessel_chances
+from ctlabel.pipelines.coronary.region import HeartRegion, check_thickness, heart_region
+from ctlabel.pipelines.coronary.transforms import DenseCRFd, Vesselnessd
+from ctlabel.pipelines.coronary.trees import trees_in
+from ctlabel.pipelines.coronary.tuning import tuned_crf
+from ctlabel.pipelines.coronary.vesselness import vessels_from
+
+ARTERY = "coronary_artery"
+TUNING_STUDIES = 3
+
+
+def segment_arteries(case: Case, weights: Weights | None, *, crf: bool = True) -> Outcome:
+    """By vesselness, if there are no weights."""
+    volume, region = case.volume, heart_region(case.volume, case.structures["heart"])
+    chances, notes = _chances(region, weights, crf)
+    labels, findings, spacing = np.zeros(volume.hu.shape, np.uint8), [], region.grid.spacing_kji
+    trees = trees_in(chances > 0.5, spacing)
+    for tree in trees:
+        box = grown(tree.box, 3, chances.shape)
+        source = region.grid.cropped(box)
+        around = volume.grid.box_around(source.corners_lps())
+        own = chances[box] * dilate(tree.within(box), 1.3, spacing)
+        labels[around] |= resample(own, source, volume.grid.cropped(around)) > 0.5
+    if whole := Mask.of(labels > 0):
+        length = round(sum(centreline_length_mm(tree.voxels, spacing) for tree in trees))
+        findings.append({"label": ARTERY, **measure(whole, volume), "centreline_mm": length, "trees": len(trees)})
+    if len(trees) != 2:
+        notes.append(f"{len(trees)} separate tree(s) were found, where a heart has a left and a right one.")
+    return Outcome(labels, findings, notes)
+
+
+def _chances(region: HeartRegion, weights: Weights | None, crf: bool) -> tuple[np.ndarray, list[str]]:
+    data = {"image": to_meta_tensor(region.hu, region.grid)}
+    if weights is None:
+        tubes = to_array(Vesselnessd(blood_hu=region.blood_hu)(data)["vesselness"]) * region.inside
+        return vessels_from(tubes, region.hu, region.blood_hu).astype(np.float32), []
+    chances = vessel_chances(region.hu, region.inside, region.blood_hu, weights)
+    if not crf or not weights.settings["crf"]:
+        return chances, []
+    try:
+        step = DenseCRFd(settings=CrfSettings(**weights.settings["crf"]))
+        return to_array(step({**data, "chances": to_meta_tensor(chances, region.grid)})["chances"]), []
+    except Unavailable as problem:
+        return chances, [f"This is the V-Net's result without the CRF. {problem}"]
+
+
+class CoronaryLearner(Learner):
+    name = "coronary"
+    shipped = Path(__file__).with_name("weights.safetensors")
+    default_seconds = 600
+    accepted_margin = 0.05
+    options = (
+        Option("width", 8, "Channels at the first stage; the original V-Net has 16", limits=(2, 32)),
+        Option("kernel", "3", "Side of the convolutions; the original V-Net has 5", ("3", "5")),
+        Option("optimiser", "adam", "The paper uses SGD with a decaying rate", ("adam", "sgd")),
+    )
+
+    def prepare(self, case: Case, truth: Mapping[str, Truth], settings: Mapping[str, Any]) -> list[Example]:
+        region = heart_region(case.volume, case.structures["heart"])
+        cover = resample(truth[ARTERY].mask, case.volume.grid, region.grid)
+        if not (cover > 0.5).any():
+            raise Refusal("its label has no artery in the region of the heart.")
+        return [coronary_example(region, cover, complete=truth[ARTERY].complete)]
+
+    def fit(
+        self, examples: Sequence[Example], start: Weights | None, settings: Mapping[str, Any], budget: Budget
+    ) -> Weights:
+        complete = list({id(example): example for example in examples if example["complete"][0]}.values())
+        if not complete:
+            raise Refusal("Every training study is only partly annotated; at least one complete one is needed.")
+        chosen = {option.name: settings[option.name] for option in self.options}
+        weights = Weights.of(chosen, vnet=fit_vnet(examples, start, settings, budget))
+        crf = tuned_crf(complete[:TUNING_STUDIES], weights)
+        return Weights(weights.tensors, {**chosen, "crf": asdict(crf) if crf else None})
+
+    def score(self, case: Case, truth: Mapping[str, Truth], weights: Weights) -> float:
+        label, found = truth[ARTERY], segment_arteries(case, weights).labels > 0
+        return (
+            (label.agreement(found) + centreline_dice(found, label.mask)) / 2
+            if label.complete
+            else label.agreement(found)
+        )
+
+    def appraise(self, case: Case, weights: Weights) -> Appraisal:
+        """Doubt is the network's hesitation as a share of the vessels."""
+        region = heart_region(case.volume, case.structures["heart"])
+        chances = vessel_chances(region.hu, region.inside, region.blood_hu, weights)
+        chances = chances[chances > 0.05]
+        doubt = (2 * chances * (1 - chances)).sum() / (chances.sum() + 1)
+        description = [
+            region.blood_hu,
+            np.log(chances.sum() + 1),
+            np.log(region.inside.sum()),
+            *case.volume.grid.spacing_mm[1:],
+        ]
+        return Appraisal(min(float(doubt), 1), list(map(float, description)))
+
+
+class Coronary(Pipeline):
+    name = "coronary"
+    description = "The lumen of the coronary arteries, in a CT angiogram"
+    labels = (ARTERY,)
+    needs = ("heart",)
+    suppliers = {"heart": "heart"}  # noqa: RUF012
+    tubular = True
+    options = (
+        Option(
+            "method",
+            "network",
+            "The V-Net with its CRF, without it, or Frangi vesselness",
+            ("network", "no_crf", "vesselness"),
+        ),
+    )
+    learner = CoronaryLearner()
+
+    def check(self, volume: Volume) -> None:
+        check_thickness(volume)
+
+    def is_classical(self, options: Mapping[str, Any]) -> bool:
+        return options["method"] == "vesselness"
+
+    def predict(self, case: Case, weights: Weights | None, options: Mapping[str, Any]) -> Outcome:
+        outcome = segment_arteries(case, weights, crf=options["method"] == "network")
+        if not outcome.findings:
+            raise Refusal(f"No coronary artery was found in {case.volume.name}; it may not be an ECG-gated angiogram.")
+        return outcome
+
+    def validation(self, source: str) -> str:
+        verb = "Tuned" if source == "classical" else "Trained"
+        return f"{verb} on synthetic angiograms only; it has not been scored on real CTA."

@@ -1,0 +1,1 @@
+"""The heart by a 3D active shape model."""

@@ -1,0 +1,1 @@
+"""The liver, samples of its parenchyma, and a grade of its function from their texture."""

@@ -1,0 +1,66 @@
+"""The `liver` model."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ctlabel.errors import Refusal
+from ctlabel.imaging.mask import Mask, separate
+from ctlabel.imaging.measuring import measure
+from ctlabel.imaging.morphology import dilate, fill_holes, largest_component
+from ctlabel.imaging.volume import Volume
+from ctlabel.pipelines.common.organs.learner import OrganLearner
+from ctlabel.pipelines.common.organs.network import VOXEL_MM, coarse_scan, on_scan_grid, organ_chances
+from ctlabel.pipelines.common.pipeline import Case, Outcome, Pipeline, required
+from ctlabel.pipelines.common.transform import to_array, to_meta_tensor
+from ctlabel.pipelines.common.weights import Weights
+from ctlabel.pipelines.liver.transforms import PlaceRegionsd
+
+LIVER, REGION = "liver", "liver_roi"
+MIN_LIVER_ML = 100
+MAX_BONE_AROUND = 0.25  # more is a skull
+CUT_FACE_MM2 = 500
+
+
+class LiverLearner(OrganLearner):
+    name = LIVER
+    shipped = Path(__file__).with_name("weights.safetensors")
+    learns = (LIVER,)
+
+    def segment(self, volume: Volume, weights: Weights) -> np.ndarray:
+        hu, grid = coarse_scan(volume)
+        (chance,) = organ_chances(hu, weights)
+        liver = fill_holes(largest_component(chance > 0.5))
+        if (
+            liver.sum() * grid.voxel_ml < MIN_LIVER_ML
+            or np.mean(hu[dilate(liver, 8, VOXEL_MM) & ~liver] > 300) > MAX_BONE_AROUND
+        ):
+            raise Refusal(f"{volume.name} has no liver in view; this model needs a CT of the upper abdomen.")
+        return on_scan_grid([np.where(liver == (chance > 0.5), chance, np.float32(liver))], grid, volume)
+
+
+class Liver(Pipeline):
+    name = LIVER
+    description = "The liver with its vessels and tumours, and square samples of its parenchyma"
+    labels = (LIVER, REGION)
+    learner = _LEARNER = LiverLearner()
+
+    def predict(self, case: Case, weights: Weights | None, options: Mapping[str, Any]) -> Outcome:
+        volume, notes = case.volume, []
+        labels = self._LEARNER.segment(volume, required(weights))
+        data = {"image": to_meta_tensor(volume.hu, volume.grid), "liver": to_meta_tensor(labels, volume.grid)}
+        regions = separate(to_array(PlaceRegionsd()(data)["regions"]))
+        findings = [{"label": LIVER, **measure(Mask.of(labels > 0), volume)}]
+        if max(map(np.count_nonzero, labels[[0, -1]])) * np.prod(volume.grid.spacing_mm[:2]) > CUT_FACE_MM2:
+            notes.append("The scan does not cover the whole liver; its volume is of the part in view.")
+        if not regions:
+            notes.append(f"No clear parenchyma was wide enough for a region; paint {REGION} by hand.")
+        for region in regions:
+            labels[region.box] = 2
+            findings.append({"label": REGION, **measure(region, volume)})
+        return Outcome(labels, findings, notes)
+
+    def validation(self, source: str) -> str:
+        return "Trained on model-labelled masks of nine patients; not scored on outlines that a person drew."

@@ -1,0 +1,1 @@
+"""Mediastinal lymph nodes: a search region, Hessian candidates and a three-view network."""

@@ -1,0 +1,65 @@
+"""The bright-disc filter on axial slices, and one candidate for each disc across slices."""
+
+import cv2
+import numpy as np
+from scipy import ndimage
+
+from ctlabel.imaging.morphology import dilate
+
+WINDOW_HU = (-100, 200)
+SCALES_MM = (2.5, 3.8, 5.6, 8.4)  # discs of 7 to 24 mm
+MIN_RESPONSE = 0.2
+CONTRAST_HU = 165
+# A disc at its best scale gives its contrast over e. The response is 1 for a node 120 HU above its fat.
+_UNIT = 120 / (WINDOW_HU[1] - WINDOW_HU[0]) / np.e
+_FIRST, _SECOND, _SAME = (np.array(k, np.float32) for k in ([-0.5, 0, 0.5], [0.25, 0, -0.5, 0, 0.25], [1]))
+
+
+def windowed(hu: np.ndarray) -> np.ndarray:
+    return np.clip((hu.astype(np.float32) - WINDOW_HU[0]) / (WINDOW_HU[1] - WINDOW_HU[0]), 0, 1)
+
+
+def disc_response(plane: np.ndarray, sigma_pixels: float) -> np.ndarray:
+    """sigma^2 * l1^2 / |l2|, where the Hessian's eigenvalues are both negative and |l1| <= |l2|; else 0."""
+    side = 2 * int(4 * sigma_pixels + 0.5) + 1
+    smooth = cv2.GaussianBlur(plane, (side, side), sigma_pixels, borderType=cv2.BORDER_REPLICATE)
+    xx, yy, xy = (cv2.sepFilter2D(smooth, -1, *pair) for pair in ((_SECOND, _SAME), (_SAME, _SECOND), (_FIRST, _FIRST)))
+    mean, spread = -(xx + yy) / 2, cv2.magnitude((xx - yy) / 2, xy)
+    return np.float32(sigma_pixels**2) * np.maximum(mean - spread, 0) ** 2 / np.maximum(mean + spread, 1e-12)
+
+
+def disc_filter(hu: np.ndarray, region: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
+    """[2, z, y, x]: the strongest response, and the diameter in mm of the disc that gave it.
+
+    Organs and contrast count as fat, or a node that touches one would be no disc.
+    """
+    found = np.zeros((2, *hu.shape), np.float32)
+    soft = region & ~dilate(hu > CONTRAST_HU, 1.5, spacing_mm)
+    for k in np.flatnonzero(soft.any(axis=(1, 2))):
+        plane, (best, diameters) = windowed(hu[k]) * soft[k], found[:, k]
+        for sigma in SCALES_MM:
+            response = disc_response(plane, sigma / spacing_mm[2]) * soft[k] / np.float32(_UNIT)
+            diameters[response > best] = 2 * np.sqrt(2) * sigma
+            np.maximum(best, response, out=best)
+    return found
+
+
+def node_candidates(response: np.ndarray, diameters: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
+    """A map with the disc's diameter at each candidate's centre.
+
+    Connected responses would chain a node to the vessel beside it, so a candidate is a peak with no stronger one
+    within its radius.
+    """
+    smooth = ndimage.gaussian_filter1d(response, 2 / spacing_mm[0], axis=0)
+    points = np.argwhere((response > MIN_RESPONSE) & (smooth > MIN_RESPONSE * 0.6))
+    strength, is_peak = smooth[tuple(points.T)], np.ones(len(points), bool)
+    for step in np.ndindex(3, 3, 3):
+        is_peak &= strength >= smooth[tuple(np.clip(points + step - 1, 0, np.array(smooth.shape) - 1).T)]
+    points = points[is_peak][np.argsort(-strength[is_peak], kind="stable")]
+    sizes, free = diameters[tuple(points.T)], np.ones(len(points), bool)
+    centres = np.zeros(response.shape, np.float32)
+    for number, (point, size) in enumerate(zip(points, sizes, strict=True)):
+        if free[number]:
+            centres[tuple(point)] = size
+            free &= np.linalg.norm((points - point) * spacing_mm, axis=1) > size / 2 + 1
+    return centres

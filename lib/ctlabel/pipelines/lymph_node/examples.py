@@ -1,0 +1,57 @@
+"""Views of nodes and of other candidates, to train on."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from ctlabel.imaging.mask import separate
+from ctlabel.imaging.morphology import dilate
+from ctlabel.pipelines.common.pipeline import Example
+from ctlabel.pipelines.lymph_node.network import cut_views
+from ctlabel.pipelines.lymph_node.search import Search
+from ctlabel.synthetic.nodes import Mediastinum
+
+STORED_SIDE = 40  # room to turn and shift
+
+
+def node_example(
+    search: Search, nodes: np.ndarray, *, complete: bool, rng: np.random.Generator, turns: int = 3
+) -> Example:
+    """Every node is a positive, whether or not the filter found it. Only a complete label has negatives."""
+    candidates = search.candidates()
+    centres = np.reshape([node.indices().mean(axis=0) for node in separate(nodes)], (-1, 3))
+    positives = np.concatenate([centres, candidates[nodes[tuple(candidates.T)]]])
+    negatives = candidates[~dilate(nodes, 2, 1.0)[tuple(candidates.T)]] if complete else candidates[:0]
+    return {
+        "positives": _views(search, positives, 2 * turns, rng),
+        "negatives": _views(search, negatives, turns, rng),
+        "searched": np.array([complete]),
+    }
+
+
+def inserted_example(search: Search, taken: np.ndarray, rng: np.random.Generator) -> Example:
+    """Synthetic nodes, and as negatives the vessels and fat that were inserted in the same way."""
+    scene = Mediastinum(search.hu.copy(), search.region & ~taken, search.lungs > 0, search.organs.copy())
+    nodes, decoys = scene.populate(rng)
+    changed = replace(search, hu=scene.hu, region=scene.region)
+    candidates = changed.candidates()
+    centres = np.reshape([node.indices().mean(axis=0) for node in separate(nodes)], (-1, 3))
+    positives = np.concatenate([centres + rng.normal(0, 1.2, centres.shape), candidates[nodes[tuple(candidates.T)]]])
+    near = dilate(nodes, 10, 1.0) & ~dilate(nodes | taken, 3, 1.0)
+    on_decoys = np.argwhere(decoys & ~nodes)
+    negatives = [candidates[(near | decoys & ~nodes)[tuple(candidates.T)]], rng.permutation(on_decoys)[:12]]
+    return {
+        "positives": _views(changed, positives, 3, rng),
+        "negatives": _views(changed, np.concatenate(negatives), 1, rng),
+        "searched": np.array([False]),
+        "inserted": np.array([True]),
+    }
+
+
+def _views(search: Search, centres: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """The first view of each is upright, as the model will see it."""
+    repeated = np.tile(centres, (count, 1))
+    turns = Rotation.from_rotvec(rng.normal(0, (1.0, 0.15, 0.15), (len(repeated) + 1, 3))).as_matrix()[1:]
+    turns[: len(centres)] = np.eye(3)
+    return cut_views(search.hu, repeated, STORED_SIDE, turns).round().astype(np.int16)

@@ -1,0 +1,63 @@
+"""A scan's mediastinum at 1 mm, with its search region and candidates."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from monai.transforms import Compose
+from scipy import ndimage
+
+from ctlabel.errors import Refusal
+from ctlabel.imaging.grid import Grid, bounding_box
+from ctlabel.imaging.resampling import resample, straight_grid
+from ctlabel.imaging.volume import AIR_HU
+from ctlabel.pipelines.common.pipeline import Case
+from ctlabel.pipelines.common.transform import to_array, to_meta_tensor
+from ctlabel.pipelines.lymph_node.transforms import DiscFilterd, NodeCandidatesd, SearchRegiond
+
+LUNGS, ORGANS = ("right_lung", "left_lung"), ("heart", "aorta", "trachea", "esophagus")
+MIN_TRACHEA_ML = 1.5
+MARGIN_MM = np.array([90, 60, 200])  # around the trachea: sideways, to the front, and down
+SLICE_MM = 2.5  # thinner slices are blurred to this, which most training scans have
+
+
+@dataclass(frozen=True)
+class Search:
+    """`organs` and `lungs` are label maps in the order of ORGANS and LUNGS."""
+
+    grid: Grid
+    hu: np.ndarray
+    lungs: np.ndarray
+    organs: np.ndarray
+    region: np.ndarray
+
+    def candidates(self) -> np.ndarray:
+        """Rows of [z, y, x]."""
+        box = bounding_box(self.region, 4)
+        if box is None:
+            return np.zeros((0, 3), int)
+        grid = self.grid.cropped(box)
+        data = {"image": to_meta_tensor(self.hu[box], grid), "region": to_meta_tensor(self.region[box], grid)}
+        centres = to_array(Compose([DiscFilterd(), NodeCandidatesd()])(data)["candidates"])
+        return np.argwhere(centres) + [part.start for part in box]
+
+
+def search_of(case: Case) -> Search:
+    volume, masks = case.volume, case.structures
+    trachea, chest = bounding_box(masks["trachea"]), bounding_box(masks["right_lung"] | masks["left_lung"])
+    if trachea is None or chest is None or np.count_nonzero(masks["trachea"]) * volume.grid.voxel_ml < MIN_TRACHEA_ML:
+        raise Refusal(f"{volume.name} has no mediastinum in view; this model needs a CT of the chest with the trachea.")
+    windpipe, lung_corners = volume.grid.cropped(trachea).corners_lps(), volume.grid.cropped(chest).corners_lps()
+    low, high = lung_corners.min(axis=0), lung_corners.max(axis=0)
+    low[0], high[0] = windpipe[:, 0].mean() - MARGIN_MM[0], windpipe[:, 0].mean() + MARGIN_MM[0]
+    low[1], low[2] = min(low[1], windpipe[:, 1].min() - MARGIN_MM[1]), max(low[2], windpipe[:, 2].min() - MARGIN_MM[2])
+    whole = straight_grid(volume.grid, 1.0)
+    grid = whole.cropped(whole.box_around([low, high]))
+    hu = resample(volume.hu, volume.grid, grid, outside=AIR_HU)
+    if (thickness := volume.grid.spacing_mm[2]) < 0.8 * SLICE_MM:
+        hu = ndimage.gaussian_filter1d(hu, 0.42 * np.sqrt(SLICE_MM**2 - max(thickness, 1) ** 2), axis=0)
+    lungs, organs = np.zeros((2, *grid.shape), np.uint8)
+    for labels, names in ((lungs, LUNGS), (organs, ORGANS)):
+        for value, name in enumerate(names, 1):
+            labels[resample(masks[name], volume.grid, grid) > 0.5] = value
+    data = {key: to_meta_tensor(array, grid) for key, array in (("image", hu), ("lungs", lungs), ("organs", organs))}
+    return Search(grid, hu, lungs, organs, np.ascontiguousarray(to_array(SearchRegiond()(data)["region"])))

@@ -1,0 +1,1 @@
+"""Heart, aorta, trachea and oesophagus by a U-Net."""

@@ -1,0 +1,69 @@
+"""The `mediastinum` model."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ctlabel.errors import Refusal
+from ctlabel.imaging.mask import Mask
+from ctlabel.imaging.measuring import measure
+from ctlabel.imaging.morphology import components, dilate
+from ctlabel.imaging.volume import Volume
+from ctlabel.pipelines.common.organs.learner import OrganLearner
+from ctlabel.pipelines.common.organs.network import VOXEL_MM, coarse_scan, on_scan_grid, organ_chances
+from ctlabel.pipelines.common.pipeline import Case, Outcome, Pipeline, required
+from ctlabel.pipelines.common.weights import Weights
+
+ORGANS = ("heart", "aorta", "trachea", "esophagus")
+# The smallest piece that is kept, in mL and as a share of the largest. A scan can cut the aorta in two.
+MIN_PIECE = ((30, 1), (3, 0.1), (1.5, 1), (0.7, 0.1))
+MIN_HEART_ML = 200
+MIN_LUNG_CONTACT = 0.06
+LUMEN_HU = -300
+
+
+class MediastinumLearner(OrganLearner):
+    name = "mediastinum"
+    shipped = Path(__file__).with_name("weights.safetensors")
+    learns = ORGANS
+
+    def segment(self, volume: Volume, weights: Weights) -> np.ndarray:
+        hu, grid = coarse_scan(volume)
+        chances = organ_chances(hu, weights)
+        strongest, masks = chances.max(axis=0), []
+        for chance, (min_ml, min_share) in zip(chances, MIN_PIECE, strict=True):
+            chance[(chance > 0.5) & (chance < strongest)] = 0.49
+            parts, sizes = components(chance > 0.5)
+            masks.append((sizes >= max(min_ml / grid.voxel_ml, min_share * sizes.max()))[parts])
+            chance[(parts > 0) & ~masks[-1]] = 0
+        heart, _, trachea, _ = masks
+        whole_heart = (
+            heart.sum() * grid.voxel_ml > MIN_HEART_ML and heart[-1].sum() < 0.5 * heart.sum(axis=(1, 2)).max()
+        )
+        around = hu[dilate(heart | trachea, 20, VOXEL_MM) & ~heart & ~trachea]
+        if not (trachea.any() or whole_heart) or np.mean((around > -970) & (around < -500)) < MIN_LUNG_CONTACT:
+            raise Refusal(f"{volume.name} has no mediastinum in view; this model needs a CT of the chest.")
+        labels = on_scan_grid(list(chances), grid, volume)
+        lumen = Mask.of(labels == ORGANS.index("trachea") + 1)
+        labels[lumen.box][lumen.voxels & (volume.hu[lumen.box] > LUMEN_HU)] = 0
+        return labels
+
+
+class Mediastinum(Pipeline):
+    name = "mediastinum"
+    description = "Heart, aorta, trachea and oesophagus"
+    labels = ORGANS
+    learner = _LEARNER = MediastinumLearner()
+
+    def predict(self, case: Case, weights: Weights | None, options: Mapping[str, Any]) -> Outcome:
+        labels = self._LEARNER.segment(case.volume, required(weights))
+        masks = {organ: Mask.of(labels == value) for value, organ in enumerate(ORGANS, 1)}
+        findings = [{"label": organ, **measure(mask, case.volume)} for organ, mask in masks.items() if mask]
+        return Outcome(
+            labels, findings, [f"No {organ} was found in view." for organ, mask in masks.items() if not mask]
+        )
+
+    def validation(self, source: str) -> str:
+        return "Trained on model-labelled masks of nine patients; not scored on outlines that a person drew."

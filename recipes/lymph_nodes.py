@@ -1,0 +1,62 @@
+"""Rebuilds the shipped lymph node weights: python -m recipes.lymph_nodes
+
+The nodes are synthetic, and the other candidates are those of real scans. Nobody has marked these scans' own nodes, so
+any that they have count as negatives. Two patients are left out for `benchmarks.lymph_nodes`.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ctlabel.engine.engine import Engine
+from ctlabel.pipelines.common.contrast import without_contrast
+from ctlabel.pipelines.common.pipeline import Case, Example
+from ctlabel.pipelines.common.stored_examples import stored_examples
+from ctlabel.pipelines.common.training import Budget
+from ctlabel.pipelines.common.weights import Weights
+from ctlabel.pipelines.lymph_node.examples import inserted_example, node_example
+from ctlabel.pipelines.lymph_node.fitting import fit_views
+from ctlabel.pipelines.lymph_node.search import Search, search_of
+from ctlabel.synthetic.chest import synthetic_chest
+from recipes.lung import TRAINING
+from recipes.organ_masks import labelled_scan
+from recipes.public_data import PIPELINE_FOLDER, WORK
+
+COPIES, STEPS = 32, 12000
+# 0007 has a mass behind the upper trachea and nodes at the right hilum, which must not be taught as negatives.
+DISEASED_MM = {"LIDC-IDRI-0007": (((185, 110, 283), (240, 175, 360)), ((130, 105, 195), (185, 150, 255)))}
+
+
+def search_in(name: str) -> Search:
+    if name.startswith("synthetic"):
+        chest = synthetic_chest(900)
+        return search_of(Case(chest.volume, chest.truth))
+    volume, masks = labelled_scan(name)
+    lungs = Engine().run("lung", volume).upright_labels
+    search = search_of(Case(volume, {**masks, "right_lung": lungs == 1, "left_lung": lungs == 2}))
+    for corners in DISEASED_MM.get(name, ()):
+        search.region[search.grid.box_around(np.add(corners, volume.grid.origin_lps_mm))] = False
+    return search
+
+
+def copies_of(name: str, count: int) -> Iterator[Example]:
+    rng, search = np.random.default_rng(int(name[-3:])), search_in(name)
+    nothing = np.zeros(search.hu.shape, bool)
+    versions = [search, replace(search, hu=without_contrast(search.hu, rng))]
+    versions.append(replace(search, hu=(versions[0].hu + 2 * versions[1].hu) / 3))
+    for version in versions:
+        yield node_example(version, nothing, complete=True, rng=rng, turns=5)
+    for number in range(count):
+        yield inserted_example(versions[(0, 1, 0, 2)[number % 4]], nothing, rng)
+
+
+def trained(views: str) -> Weights:
+    examples: list[Example] = []
+    for name, count in {**dict.fromkeys(TRAINING, COPIES), "synthetic-900": 4}.items():
+        examples += stored_examples(WORK / "node-examples" / name, lambda: copies_of(name, count))  # noqa: B023
+    return fit_views(examples, None, views, Budget(steps=STEPS, checkpoints=WORK / "node-checkpoints" / views))
+
+
+if __name__ == "__main__":
+    trained("three").save(PIPELINE_FOLDER / "lymph_node" / "weights.safetensors")

@@ -1,0 +1,58 @@
+"""Rebuilds the shipped `mediastinum` and `liver` weights: python -m recipes.organs
+
+One network learns all five organs from model-labelled masks, and each model takes its own outputs. It is scored on two
+patients that it has not seen, and then trained a little further with them.
+"""
+
+from collections.abc import Sequence
+
+from ctlabel.pipelines.common.organs.fitting import fit_organs, organ_example
+from ctlabel.pipelines.common.pipeline import Example, Truth
+from ctlabel.pipelines.common.stored_examples import stored_examples
+from ctlabel.pipelines.common.training import Budget
+from ctlabel.pipelines.common.weights import Weights
+from ctlabel.synthetic.chest import synthetic_chest
+from recipes.lung import HELD_OUT
+from recipes.organ_masks import GUIDES, ORGANS, labelled_scan
+from recipes.public_data import PIPELINE_FOLDER, WORK
+
+STEPS, LAST_STEPS = 3600, 700
+MODELS = {"mediastinum": ORGANS[:4], "liver": ORGANS[4:]}
+
+
+def example_of(name: str) -> Example:
+    def make() -> list[Example]:
+        if name in GUIDES:
+            volume, masks = labelled_scan(name)
+        else:
+            chest = synthetic_chest(int(name.removeprefix("synthetic-")))
+            volume, masks = chest.volume, chest.truth
+        return [organ_example(volume, {organ: Truth(masks[organ]) for organ in ORGANS}, ORGANS)]
+
+    return stored_examples(WORK / "organ-examples" / name, make)[0]
+
+
+def examples_of(names: Sequence[str]) -> list[Example]:
+    return [*map(example_of, names)] * 4 + [example_of(f"synthetic-{seed}") for seed in range(900, 903)]
+
+
+def without_held_out() -> Weights:
+    examples = examples_of([name for name in GUIDES if name not in HELD_OUT])
+    return fit_organs(examples, ORGANS, None, Budget(steps=STEPS, checkpoints=WORK / "organ-checkpoints"))
+
+
+def only(weights: Weights, organs: Sequence[str]) -> Weights:
+    rows = slice(8 * ORGANS.index(organs[0]), 8 * ORGANS.index(organs[-1]) + 8)
+    tensors = {name: t[rows].clone() if ".classify." in name else t for name, t in weights.tensors.items()}
+    return Weights(tensors, {"organs": list(organs)})
+
+
+def main() -> None:
+    budget = Budget(steps=LAST_STEPS, seed=1, checkpoints=WORK / "organ-checkpoints" / "last")
+    weights = fit_organs(examples_of([*GUIDES, *HELD_OUT]), ORGANS, without_held_out(), budget)
+    for model, organs in MODELS.items():
+        only(weights, organs).save(PIPELINE_FOLDER / model / "weights.safetensors")
+
+
+if __name__ == "__main__":
+    main()

@@ -35,11 +35,17 @@ def next_id(client, who, strategy="random", **params):
 def test_info_is_what_the_viewers_need(client):
     info = client.get("/info/").json()
     assert "config" not in info
-    assert info["labels"] == ["right_lung", "left_lung", "lung_nodule"]
-    assert [(name, model["type"]) for name, model in info["models"].items()] == [
-        ("lung", "segmentation"), ("lung_nodule", "segmentation"), ("lung_nodule_click", "deepgrow"),
-        ("saved", "segmentation"),
+    assert info["labels"] == [
+        "right_lung", "left_lung", "heart", "aorta", "trachea", "esophagus", "liver", "coronary_artery", "lung_nodule",
+        "lymph_node", "liver_roi", "liver_low_risk", "liver_medium_risk", "liver_high_risk",
     ]  # fmt: skip
+    kinds = {name: model["type"] for name, model in info["models"].items()}
+    assert list(kinds) == [
+        "lung", "lung_nodule", "lung_nodule_click", "mediastinum", "lymph_node", "lymph_node_boxes", "heart",
+        "coronary", "liver", "liver_grade", "saved",
+    ]  # fmt: skip
+    others = {name: kind for name, kind in kinds.items() if kind != "segmentation"}
+    assert others == {"lung_nodule_click": "deepgrow", "lymph_node_boxes": "detection"}
     assert "not scored on real" in info["models"]["lung"]["description"]
     assert next(iter(info["train_stats"].values()))["best_metric"] == 0
     assert (info["datastore"]["total"], info["datastore"]["completed"]) == (2, 0)
@@ -53,7 +59,7 @@ def test_conf_models_chooses_what_is_served(site):
 def test_a_submit_is_described_and_comes_back(client, label, tmp_path):
     reply = put_label(client, "a", label, NAMES).json()
     assert reply["recorded"] == {"right_lung": "edited", "Scar": "edited"}
-    assert np.array_equal(array(get_result(client, "saved", "a", tmp_path, "bo")), np.where(LABELS == 2, 4, LABELS))
+    assert np.array_equal(array(get_result(client, "saved", "a", tmp_path, "bo")), np.where(LABELS == 2, 15, LABELS))
     (tmp_path / "got.nrrd").write_bytes(client.get("/datastore/label", params={"label": "a", "tag": "final"}).content)
     assert np.array_equal(array(tmp_path / "got.nrrd"), LABELS)
     assert "labels/final/a.nii.gz" in zipfile.ZipFile(io.BytesIO(client.get("/datastore/dataset").content)).namelist()

@@ -11,6 +11,7 @@ from ctlabel.imaging.grid import Grid
 from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.volume import volume_from_array
 from ctlabel.synthetic.chest import synthetic_chest
+from ctlabel.synthetic.cta import synthetic_cta
 
 SHAPE = (12, 16, 20)
 ORIENTATIONS = ["".join(code) for axes in permutations(("LR", "PA", "SI")) for code in product(*axes)]
@@ -25,6 +26,11 @@ def small_scan(seed=0):
 @cache
 def chest(seed=1, **features):
     return synthetic_chest(seed, **{"spacing_mm": (2.5, 2.5, 3.0), **features})
+
+
+@cache
+def angiogram(seed=2000, spacing_mm=(0.8, 0.8, 0.8)):
+    return synthetic_cta(seed, spacing_mm=spacing_mm)
 
 
 def block(z, y, x):
@@ -64,3 +70,16 @@ def turned(volume, degrees_xyz):
 
 def array(source):
     return sitk.GetArrayFromImage(source if isinstance(source, sitk.Image) else sitk.ReadImage(str(source)))
+
+
+def labelled_site(folder, cases):
+    """`cases` gives each study's Volume and its masks by name."""
+    from ctlabel.store.site import Site
+
+    for study, (volume, _) in cases.items():
+        write(volume, folder / f"{study}.nrrd")
+    site = Site(folder)
+    site.studies.refresh()
+    for study, (_, masks) in cases.items():
+        site.import_segments(study, {n: Mask.of(m) for n, m in masks.items()}, author="test", source="truth")
+    return site

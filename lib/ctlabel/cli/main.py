@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from ctlabel.cli import evaluating, labels, labs, learning, predicting, serving
+from ctlabel.cli import cohorts, evaluating, labels, labs, learning, predicting, serving
 from ctlabel.cli.common import say
 from ctlabel.errors import Refusal
 
@@ -15,6 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(predicting.predict)
+app.command()(cohorts.batch)
 app.command()(serving.serve)
 app.command()(serving.ohif)
 app.command()(serving.samples)
@@ -24,6 +25,7 @@ app.command("export")(labels.export_labels)
 app.command()(learning.train)
 app.command()(learning.models)
 app.command()(evaluating.evaluate)
+app.command()(cohorts.report)
 app.command()(labs.labs)
 
 

@@ -43,7 +43,7 @@ def ohif(studies: Studies, port: Annotated[int, typer.Option(min=1, max=65535)] 
 
 
 def samples(folder: Annotated[Path, typer.Argument(help="Where to write them.")]) -> None:
-    """Write synthetic chest scans to try the models on."""
+    """Write synthetic scans to try the models on."""
     from ctlabel.synthetic.samples import write_samples
 
     say(f"{len(write_samples(folder))} synthetic studies are in {folder}.")

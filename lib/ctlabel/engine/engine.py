@@ -70,15 +70,20 @@ class Engine:
         )
         source: Source = "classical" if weights is None else "shipped" if number == SHIPPED else "site"
         validation = pipeline.validation(source) if source == "classical" else self.validation(pipeline, number)
-        name = f"site-{number}" if source == "site" else f"{source}-{__version__}"
+        name = f"classical-{__version__}" if source == "classical" else _version_name(number)
         result = Result(
             model, name, source, pipeline.labels, outcome.findings, outcome.notes, validation, volume, outcome.labels
         )
-        if pipeline.name in _SUPPLIERS and chosen == parse_options(pipeline.options, {}, model):
+        if pipeline.are_defaults(chosen):
+            self.keep_at_hand(result)
+        return result
+
+    def keep_at_hand(self, result: Result) -> None:
+        """For the models that need its structures. It must be of the default options."""
+        if result.model in _SUPPLIERS:
             masks = result.masks()
             with self._supplied_lock:
-                self._supplied[volume.fingerprint, volume.grid, pipeline.name, number] = masks
-        return result
+                self._supplied[result.volume.fingerprint, result.volume.grid, result.model, result.version] = masks
 
     def saved(self, study: str, volume: Volume, bases: Mapping[str, Base], always: Sequence[str] = ()) -> Result:
         """The saved label as a result. The names in `always` keep their place even where nothing is saved."""
@@ -153,9 +158,9 @@ class Engine:
             return self.site.labels.mask(revision)
         supplier = suppliers_of(structure, user)[0]
         with self._supplied_lock:
-            return self._supplied.get((volume.fingerprint, volume.grid, supplier.name, self.served(supplier)), {}).get(
-                structure
-            )
+            return self._supplied.get(
+                (volume.fingerprint, volume.grid, supplier.name, _version_name(self.served(supplier))), {}
+            ).get(structure)
 
     def validation(self, pipeline: Pipeline, number: int) -> str:
         """What that version has and has not been shown to do."""
@@ -172,6 +177,10 @@ class Engine:
             else "It is unscored"
         )
         return f"Retrained at this site. {scored}, which also chose it; it has had no independent test."
+
+
+def _version_name(number: int) -> str:
+    return f"shipped-{__version__}" if number == SHIPPED else f"site-{number}"
 
 
 def _measured(name: str, mask: Mask, volume: Volume) -> list[dict[str, Any]]:

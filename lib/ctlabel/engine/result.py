@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cached_property, reduce
 from operator import or_
 from pathlib import Path
 from typing import Any, Literal
@@ -43,6 +43,10 @@ class Result:
 
     def masks(self) -> dict[str, Mask]:
         """Each structure whole: a model's liver goes on under its regions."""
+        return dict(self._masks)
+
+    @cached_property
+    def _masks(self) -> dict[str, Mask]:
         shown = {name: Mask.of(self.upright_labels == value) for value, name in enumerate(self.label_names, 1)}
         if self.source == "saved":
             return shown

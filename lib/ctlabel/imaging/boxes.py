@@ -42,7 +42,7 @@ class LesionBox:
         first, steps = (np.array(near.origin_lps_mm) - centre) @ axes / radii, near.steps_mm.T @ axes / radii
         k, j, i = np.indices(near.shape, np.float32, sparse=True)
         reach = sum((first[n] + i * steps[0, n] + j * steps[1, n] + k * steps[2, n]) ** 2 for n in range(3))
-        return Mask.of(reach <= max(1, np.min(reach)), box)
+        return Mask.of(np.less_equal(reach, max(1, np.min(reach))), box)
 
 
 def ellipsoids(boxes: Sequence[LesionBox], grid: Grid, name: str) -> Mask:

@@ -1,7 +1,7 @@
 """Which study an annotator gets next."""
 
-import random
-from collections.abc import Sequence
+import hashlib
+from dataclasses import dataclass
 
 from ctlabel.errors import Refusal, Unavailable
 from ctlabel.learning.appraisals import Appraisals, best_appraised
@@ -9,46 +9,67 @@ from ctlabel.pipelines.common.pipeline import Pipeline
 from ctlabel.store.site import Site
 
 
-def labelled_for(site: Site, pipeline: Pipeline | None) -> set[str]:
-    """Studies with a complete label of every structure of the model; without a model, studies with any label."""
-    if pipeline is None:
-        return set(site.labels.all_current())
-    current = site.labels.all_current(pipeline.learns)
+def labelled_for(site: Site, pipeline: Pipeline | None, only: str | None = None) -> set[str]:
+    """Studies with a label of the whole scan for the model; without a model, studies with any label."""
     # A submit of one lung says that the other is not there to draw.
-    return {study for study, revisions in current.items() if any(r.kind != "partial" for r in revisions.values())}
+    return site.labels.studies_with(pipeline.learns if pipeline else None, only)
 
 
-def next_unlabelled(site: Site, client: str, pipeline: Pipeline | None, *, informative: bool) -> str | None:
+@dataclass(frozen=True)
+class Chooser:
+    """A way to choose among the studies that `pipeline` has no label for: by appraisal, or else at random."""
+
+    pipeline: Pipeline | None = None
+    informative: bool = False
+
+
+class _Pool:
+    def __init__(self, site: Site, chooser: Chooser) -> None:
+        self._informative, self._labelled = chooser.informative, labelled_for(site, chooser.pipeline)
+        self._appraisals = Appraisals(site, chooser.pipeline.learner.name).all() if chooser.pipeline else {}
+        usable = [study for study in site.studies.readable() if self._appraisals.get(study, True)]
+        # One shuffle for each site, not a fresh draw, so that the next studies are known and can be pre-labelled.
+        salt = str(site.state).encode(errors="replace")
+        self.studies = sorted(
+            (s for s in usable if s not in self._labelled),
+            key=lambda study: hashlib.sha256(salt + study.encode()).digest(),
+        )
+
+    def choose(self, held: set[str], opened: dict[str, float]) -> str | None:
+        free = [study for study in self.studies if study not in held]
+        fresh = [study for study in free if study not in opened]
+        if not fresh:  # only studies that this annotator passed over are left
+            return min(free, key=lambda study: opened[study], default=None)
+        return (self._informative and best_appraised(fresh, self._labelled | held, self._appraisals)) or fresh[0]
+
+
+def upcoming(site: Site, chooser: Chooser, count: int) -> list[str]:
+    """The studies that would be handed out next, also to someone who has passed over others."""
+    pool, held, chosen = _Pool(site, chooser), set(site.leases.open_studies()), list[str]()
+    for passed_over in (site.leases.opened_studies(), {}):
+        taken: set[str] = set()
+        while len(taken) < count and (study := pool.choose(held | taken, passed_over)):
+            taken.add(study)
+            chosen.append(study)
+    return list(dict.fromkeys(chosen))
+
+
+def next_unlabelled(site: Site, client: str, chooser: Chooser) -> str | None:
     """Leases the study to `client`. Until appraisals are ready, the informative choice is a random one."""
-    appraisals = Appraisals(site, pipeline.learner.name).all() if pipeline else {}
-    unusable = {study for study, appraisal in appraisals.items() if appraisal is None}
+    pool, pipeline = _Pool(site, chooser), chooser.pipeline
     while True:
-        labelled = labelled_for(site, pipeline)
-        unlabelled = [
-            s.id for s in site.studies.all() if not s.problem and s.id not in labelled and s.id not in unusable
-        ]
-
-        def choose(
-            held: set[str], opened: dict[str, float], pool: Sequence[str] = unlabelled, done: set[str] = labelled
-        ) -> str | None:
-            free = [study for study in pool if study not in held]
-            fresh = [study for study in free if study not in opened]
-            if not fresh:  # only studies that this annotator passed over are left
-                return min(free, key=lambda study: opened[study], default=None)
-            return (informative and best_appraised(fresh, done | held, appraisals)) or random.choice(fresh)
-
-        study = site.leases.claim(client, choose)
+        study = site.leases.claim(client, pool.choose)
         if study is None:
             return None
+        pool.studies.remove(study)
         try:
             site.studies.volume(study)
         except Unavailable:
             site.leases.release(client, study)
             raise
         except Refusal:
-            unusable.add(study)
             continue
-        if study not in labelled_for(site, pipeline):  # reading a renamed file brings its labels back
+        if study not in labelled_for(site, pipeline, study):  # reading a renamed file brings its labels back
             return study
 
 

@@ -13,15 +13,19 @@ from monailabel.interfaces.app import MONAILabelApp
 from ctlabel import __version__
 from ctlabel.datasets.monai_label import read_in
 from ctlabel.engine.engine import Engine
+from ctlabel.engine.prelabels import Prelabels
 from ctlabel.engine.registry import SAVED, pipeline_named, trained_pipeline
 from ctlabel.errors import NotFound, Unavailable
 from ctlabel.imaging.formats import split_extension
 from ctlabel.server.appraiser import Appraiser
+from ctlabel.server.batches import Batches
 from ctlabel.server.conf import Conf
 from ctlabel.server.datastore import SiteDatastore
 from ctlabel.server.folder_watch import FolderWatch
+from ctlabel.server.idle_work import IdleWork
 from ctlabel.server.infer_tasks import ModelTask, SavedTask, SiteTask
 from ctlabel.server.pacs_sender import PacsSender
+from ctlabel.server.prelabeller import Prelabeller
 from ctlabel.server.routes.install import install
 from ctlabel.server.strategy_task import InformativeStrategy, RandomStrategy, ResumeStrategy
 from ctlabel.server.supervisor import Supervisor
@@ -41,6 +45,9 @@ class CtLabelApp(MONAILabelApp):
         self._pipelines = [pipeline_named(model) for model in self.settings.models]
         self._trained = list(dict.fromkeys(trained_pipeline(model) for model in self.settings.models))
         self._saved = SavedTask(self.store, self.engine, [label for p in self._pipelines for label in p.labels])
+        self.prelabels = Prelabels(self.engine, self.site.state / "cache" / "prelabels")
+        self.prelabeller = Prelabeller(self.site, self.engine, self.prelabels, self._pipelines, self.settings.prelabel)
+        self.batches = Batches(self.site, self.engine, self.prelabels)
         self._requests: set[object] = set()
         self._last_request = time.monotonic()
         description = (
@@ -48,8 +55,11 @@ class CtLabelApp(MONAILabelApp):
         )
         super().__init__(app_dir, studies, conf or {}, "ctlabel", description, __version__)
         self.supervisor = Supervisor(self.site, self._trainers, self.settings.retrain_after)
-        self.appraiser = Appraiser(self.site, self.engine, self._trained, self._is_busy)
-        self.repeaters = [self.watch.repeater, self.supervisor.repeater, self.appraiser.repeater]
+        self.appraiser = Appraiser(self.site, self.engine)
+        self.idle_work = IdleWork(
+            self.prelabeller, self.appraiser, self._trained, self._is_busy, lambda: self.supervisor.is_training
+        )
+        self.repeaters = [self.watch.repeater, self.supervisor.repeater, self.idle_work.repeater]
         self.sender = PacsSender(self.site, self.site.pacs) if self.site.pacs else None
         if self.sender:
             self.repeaters.append(self.sender.repeater)
@@ -61,7 +71,10 @@ class CtLabelApp(MONAILabelApp):
         return self.store
 
     def init_infers(self) -> dict[str, SiteTask]:
-        return {**{p.name: ModelTask(self.store, self.engine, p) for p in self._pipelines}, SAVED: self._saved}
+        return {
+            **{p.name: ModelTask(self.store, self.engine, self.prelabels, p) for p in self._pipelines},
+            SAVED: self._saved,
+        }
 
     def init_trainers(self) -> dict[str, ModelTrainer]:
         return {
@@ -70,8 +83,15 @@ class CtLabelApp(MONAILabelApp):
         }
 
     def init_strategies(self) -> dict[str, Any]:
-        informative = {f"active_{pipeline.name}": InformativeStrategy(pipeline.name) for pipeline in self._trained}
-        return {"random": RandomStrategy([p.name for p in self._trained]), **informative, "resume": ResumeStrategy()}
+        informative = {
+            f"active_{pipeline.name}": InformativeStrategy(pipeline.name, self.prelabeller.expect)
+            for pipeline in self._trained
+        }
+        return {
+            "random": RandomStrategy([p.name for p in self._trained], self.prelabeller.expect),
+            **informative,
+            "resume": ResumeStrategy(),
+        }
 
     def on_init_complete(self) -> None:
         """Called once the server's FastAPI object exists, and before it answers its first request."""
@@ -111,6 +131,7 @@ class CtLabelApp(MONAILabelApp):
         self.watch.catch_up(10)
         with self.working():
             study = strategy(request, self.store)["id"]
+        self.idle_work.repeater.wake()
         if study is None and self.watch.problem:
             raise Unavailable(self.watch.problem)
         return study
@@ -150,9 +171,7 @@ class CtLabelApp(MONAILabelApp):
         }
 
     def _is_busy(self) -> bool:
-        return (
-            bool(self._requests) or self.supervisor.is_training or time.monotonic() - self._last_request < QUIET_SECONDS
-        )
+        return bool(self._requests) or time.monotonic() - self._last_request < QUIET_SECONDS
 
 
 def _interest(stats: dict[str, Any]) -> tuple[int, int]:

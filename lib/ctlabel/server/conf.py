@@ -13,11 +13,20 @@ from ctlabel.pipelines.common.options import Option
 RETRAIN_AFTER = Option(
     "retrain_after", 5, "New corrected studies that start a training; 0 for never", limits=(0, 10**6)
 )
+PRELABEL = Option("prelabel", 3, "Coming studies to run models on ahead of time; 0 for none", limits=(0, 1000))
 TRAINING = (
     Option("train_seconds", 0, "Time budget of a training; 0 for each model's own", limits=(0, 7 * 24 * 3600)),
     Option("train_steps", 0, "End a training sooner, after this many steps", limits=STEPS.limits),
 )
-_KEYS = ("models", "allow", "hosts", RETRAIN_AFTER.name, *(option.name for option in TRAINING), "server_mode")
+_KEYS = (
+    "models",
+    "allow",
+    "hosts",
+    RETRAIN_AFTER.name,
+    PRELABEL.name,
+    *(option.name for option in TRAINING),
+    "server_mode",
+)
 
 
 @dataclass(frozen=True)
@@ -26,6 +35,7 @@ class Conf:
     allow: tuple[IPv4Network | IPv6Network, ...]
     hosts: tuple[str, ...]
     retrain_after: int
+    prelabel: int
     training: dict[str, int]
 
     @classmethod
@@ -38,11 +48,16 @@ class Conf:
             allow = tuple(ip_network(network, strict=False) for network in _items(conf.get("allow", "")))
         except ValueError as error:
             raise Refusal(f"--conf allow takes networks such as 192.168.1.0/24: {error}.") from error
-        numbers = {o.name: int(o.parse(conf.get(o.name, o.default))) for o in (RETRAIN_AFTER, *TRAINING)}
+        numbers = {o.name: int(o.parse(conf.get(o.name, o.default))) for o in (RETRAIN_AFTER, PRELABEL, *TRAINING)}
         training = {o.name.removeprefix("train_"): numbers[o.name] for o in TRAINING if numbers[o.name]}
         hosts = tuple(host.lower() for host in _items(conf.get("hosts", "")))
         return cls(
-            tuple(name for name in PIPELINES if name in chosen), allow, hosts, numbers[RETRAIN_AFTER.name], training
+            tuple(name for name in PIPELINES if name in chosen),
+            allow,
+            hosts,
+            numbers[RETRAIN_AFTER.name],
+            numbers[PRELABEL.name],
+            training,
         )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from monailabel.interfaces.tasks.infer_v2 import InferTask
 
 from ctlabel.engine.engine import Engine
+from ctlabel.engine.prelabels import Prelabels
 from ctlabel.engine.result import Result
 from ctlabel.errors import Refusal
 from ctlabel.imaging.boxes import ellipsoids
@@ -86,9 +87,9 @@ class SiteTask(InferTask):
 
 
 class ModelTask(SiteTask):
-    def __init__(self, datastore: SiteDatastore, engine: Engine, pipeline: Pipeline) -> None:
+    def __init__(self, datastore: SiteDatastore, engine: Engine, prelabels: Prelabels, pipeline: Pipeline) -> None:
         super().__init__(datastore, engine, pipeline.kind, pipeline.labels, pipeline.description)
-        self._pipeline = pipeline
+        self._pipeline, self._prelabels = pipeline, prelabels
 
     def config(self) -> dict[str, Any]:
         return viewer_config(self._pipeline.options)
@@ -110,15 +111,19 @@ class ModelTask(SiteTask):
         if clicking and request.get("label") and standard_name(str(request["label"])) not in pipeline.labels:
             # Slicer puts the answer into whichever segment is selected, in place of what was there.
             raise Refusal(f"{pipeline.name} draws {pipeline.labels[0]}; select that segment before you click.")
-        result = self._engine.run(
+        options = own_options(request)
+        ready = None if clicking or not pipeline.are_defaults(options) else self._prelabels.get(pipeline, study, volume)
+        result = ready or self._engine.run(
             pipeline.name,
             volume,
             study=study,
-            options=own_options(request),
+            options=options,
             points=points[0],
             background_points=points[1],
             previous=self._shown(study, volume, client, request) if clicking else None,
         )
+        if ready:
+            self._engine.keep_at_hand(ready)
         name = f"{result.model} {result.version}"
         as_boxes = pipeline.kind == "detection"
         masks = {BOXES: ellipsoids(result.boxes(), volume.grid, volume.name)} if as_boxes else result.masks()

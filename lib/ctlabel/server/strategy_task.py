@@ -1,13 +1,13 @@
 """One MONAI Label strategy for every way of choosing the next study."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from monailabel.interfaces.tasks.strategy import Strategy
 
 from ctlabel.engine.registry import pipeline_named
 from ctlabel.errors import Refusal
-from ctlabel.learning.strategies import next_unlabelled, resume
+from ctlabel.learning.strategies import Chooser, next_unlabelled, resume
 from ctlabel.pipelines.common.options import Option
 from ctlabel.server.clients import Client
 from ctlabel.server.datastore import SiteDatastore
@@ -16,9 +16,21 @@ from ctlabel.server.infer_tasks import viewer_config
 ANY = "any"
 
 
-class RandomStrategy(Strategy):
-    def __init__(self, models: Sequence[str]) -> None:
-        super().__init__("A random study with no label at all, or with none for the chosen model")
+class _Unlabelled(Strategy):
+    """`on_use` is told of each choice, so that the next ones can be prepared."""
+
+    def __init__(self, description: str, on_use: Callable[[Chooser], None]) -> None:
+        super().__init__(description)
+        self._on_use = on_use
+
+    def _next(self, chooser: Chooser, request: dict[str, Any], datastore: SiteDatastore) -> dict[str, Any]:
+        self._on_use(chooser)
+        return {"id": next_unlabelled(datastore.site, Client.in_request(request).key, chooser)}
+
+
+class RandomStrategy(_Unlabelled):
+    def __init__(self, models: Sequence[str], on_use: Callable[[Chooser], None]) -> None:
+        super().__init__("A random study with no label at all, or with none for the chosen model", on_use)
         self._model = Option("model", ANY, "Whose labels are missing", (ANY, *models))
 
     def info(self) -> dict[str, Any]:
@@ -26,19 +38,18 @@ class RandomStrategy(Strategy):
 
     def __call__(self, request: dict[str, Any], datastore: SiteDatastore) -> dict[str, Any]:
         model = str(self._model.parse(request.get("model", ANY)))
-        pipeline = None if model == ANY else pipeline_named(model)
-        return {"id": next_unlabelled(datastore.site, Client.in_request(request).key, pipeline, informative=False)}
+        return self._next(Chooser(None if model == ANY else pipeline_named(model)), request, datastore)
 
 
-class InformativeStrategy(Strategy):
-    def __init__(self, model: str) -> None:
+class InformativeStrategy(_Unlabelled):
+    def __init__(self, model: str, on_use: Callable[[Chooser], None]) -> None:
         super().__init__(
-            f"The study that {model} would learn most from: one it is unsure of, and unlike those labelled"
+            f"The study that {model} would learn most from: one it is unsure of, and unlike those labelled", on_use
         )
         self._pipeline = pipeline_named(model)
 
     def __call__(self, request: dict[str, Any], datastore: SiteDatastore) -> dict[str, Any]:
-        return {"id": next_unlabelled(datastore.site, Client.in_request(request).key, self._pipeline, informative=True)}
+        return self._next(Chooser(self._pipeline, informative=True), request, datastore)
 
 
 class ResumeStrategy(Strategy):

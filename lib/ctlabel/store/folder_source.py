@@ -20,6 +20,7 @@ from ctlabel.store.sources import Found, Study
 from ctlabel.store.stamps import file_stamp, stamp_of
 
 LABEL_FOLDERS = {"labels", "labelsTr", "labelsTs", "segmentations", "__MACOSX"}
+BATCH_FOLDER = ".ctlabel-batch"  # marks a batch's output, whose label maps are no studies
 SETTLED_SECONDS = 120  # a folder this long unchanged is not being copied into
 
 
@@ -118,7 +119,7 @@ class FolderSource:
         for parent, folders, names in os.walk(self.root, followlinks=True):
             real = os.path.realpath(parent)
             # Index-holding folders are state folders; a folder seen before is a loop of links.
-            if real in visited or ("index.sqlite" in names and parent != str(self.root)):
+            if real in visited or (("index.sqlite" in names or BATCH_FOLDER in folders) and parent != str(self.root)):
                 folders.clear()
                 continue
             visited.add(real)

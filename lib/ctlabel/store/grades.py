@@ -15,14 +15,17 @@ def settle_grades(
     """A predicted grade stays `accepted` however its regions are moved, and a new grade takes the place of the old."""
     settled = dict(readings)
     drawn = [grade for grade in GRADES if grade in readings and readings[grade].kind and readings[grade].mask]
+    shown = {grade: bases[grade][-1] for grade in GRADES if bases.get(grade) and bases[grade][-1].mask}
     for grade in drawn:
         is_models = grade in current and current[grade].kind == "accepted"
-        if any(base.mask and (base.origin == "model" or is_models) for base in bases.get(grade, ())):
+        if grade in shown and (shown[grade].origin == "model" or is_models):
             settled[grade] = replace(readings[grade], kind="accepted")
+        elif shown and grade not in shown:  # changed from another grade, even if to one that a model once gave
+            settled[grade] = replace(readings[grade], kind="edited", changed=readings[grade].mask.count)
     if drawn:
         new = max((settled[grade] for grade in drawn), key=lambda reading: reading.kind != "accepted")
         for grade in set(GRADES) - set(drawn):
-            kept = grade in readings and readings[grade].reason == "unchanged" and bases[grade][-1].mask
+            kept = grade in readings and readings[grade].reason == "unchanged" and grade in shown
             if grade in current and current[grade].voxels and not kept:
                 seen = frozenset(base.revision for base in bases.get(grade, ()) if base.revision)
                 settled[grade] = Reading(new.kind, EMPTY, new.base, current[grade].voxels, seen)

@@ -3,7 +3,7 @@
 import json
 import sqlite3
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -129,18 +129,29 @@ class Labels:
 
         A lesion's boxes come with it.
         """
-        wanted = None if structures is None else [*structures]
         rows = self._index.rows(
             "SELECT r.* FROM revisions r JOIN studies s ON s.id = r.study AND s.fingerprint = r.fingerprint"
             " WHERE r.in_force AND s.present AND r.id <= coalesce(?1, r.id)"
             " AND (?2 IS NULL OR r.structure IN (SELECT value FROM json_each(?2))) ORDER BY r.id",
             as_of,
-            None if wanted is None else json.dumps(wanted + [BOXES] * (BOXED in wanted)),
+            _with_boxes(structures),
         )
         by_study: dict[str, dict[str, Revision]] = {}
         for row in rows:
             by_study.setdefault(row["study"], {})[row["structure"]] = Revision(**row)
         return by_study
+
+    def studies_with(self, structures: Sequence[str] | None, only: str | None = None) -> set[str]:
+        """Those whose current label of any of `structures` is not partial; for None, those with any label."""
+        rows = self._index.rows(
+            "SELECT r.study, r.kind, MAX(r.id) FROM revisions r"
+            " JOIN studies s ON s.id = r.study AND s.fingerprint = r.fingerprint"
+            " WHERE r.in_force AND s.present AND (?1 IS NULL OR r.study = ?1)"
+            " AND (?2 IS NULL OR r.structure IN (SELECT value FROM json_each(?2))) GROUP BY r.study, r.structure",
+            only,
+            _with_boxes(structures),
+        )
+        return {study for study, kind, _ in rows if structures is None or kind != "partial"}
 
     def labelled_count(self) -> int:
         return self._index.rows(
@@ -148,10 +159,10 @@ class Labels:
             " (SELECT 1 FROM revisions r WHERE r.study = s.id AND r.fingerprint = s.fingerprint AND r.in_force)"
         )[0][0]
 
-    def history(self, study: str) -> list[Revision]:
-        return [
-            Revision(**row) for row in self._index.rows("SELECT * FROM revisions WHERE study = ? ORDER BY id", study)
-        ]
+    def history(self, study: str | None = None) -> list[Revision]:
+        """Of one study, or of all."""
+        where, values = ("", ()) if study is None else ("WHERE study = ?", (study,))
+        return [Revision(**row) for row in self._index.rows(f"SELECT * FROM revisions {where} ORDER BY id", *values)]
 
     def last_revision(self) -> int:
         return self._index.rows("SELECT coalesce(MAX(id), 0) FROM revisions")[0][0]
@@ -168,6 +179,11 @@ class Labels:
             return dict(segments)
         spellings = {name_key(name): name for name in self.structures()}
         return {spellings.get(name_key(name), name): mask for name, mask in segments.items()}
+
+
+def _with_boxes(structures: Iterable[str] | None) -> str | None:
+    names = [*(structures or ())]
+    return None if structures is None else json.dumps(names + [BOXES] * (BOXED in names))
 
 
 def _current(connection: sqlite3.Connection, study: str, fingerprint: str) -> dict[str, Revision]:

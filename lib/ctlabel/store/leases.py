@@ -51,6 +51,27 @@ class Leases:
         query = "SELECT client FROM leases WHERE study = ? AND expires > ?"
         return {row[0] for row in self._index.rows(query, study, time.time())}
 
+    def open_studies(self) -> dict[str, set[str]]:
+        """Each study under a lease, the latest opened first, with the models that have been run on it there."""
+        rows = self._index.rows(
+            "SELECT l.study, b.name FROM leases l LEFT JOIN bases b ON b.study = l.study AND b.client = l.client"
+            " WHERE l.expires > ? ORDER BY l.opened DESC",
+            time.time(),
+        )
+        served: dict[str, set[str]] = {}
+        for study, name in rows:
+            served.setdefault(study, set()).update((name or "").split()[:1])
+        return served
+
+    def opened_studies(self) -> dict[str, float]:
+        """When each was last opened, by anyone."""
+        return dict(map(tuple, self._index.rows("SELECT study, MAX(opened) FROM leases GROUP BY study")))
+
+    def recent_models(self) -> set[str]:
+        """Those among the last hundred results served."""
+        rows = self._index.rows("SELECT name FROM bases WHERE origin = 'model' ORDER BY id DESC LIMIT 100")
+        return {row[0].split()[0] for row in rows}
+
     def drop_bases(self, client: str, study: str, structures: Iterable[str]) -> None:
         """The viewer has been sent these segments empty."""
         with self._index.transaction() as connection:

@@ -31,18 +31,19 @@ STATE_VARIABLE = "CTLABEL_STATE"
 class Site:
     """`studies` is a folder of scans, a DICOMweb address, or a state folder whose pacs.json names one."""
 
-    def __init__(self, studies: str | Path) -> None:
+    def __init__(self, studies: str | Path, state: Path | None = None) -> None:
+        chosen = state or os.environ.get(STATE_VARIABLE)
         self.pacs: Pacs | None = None
         if str(studies).startswith(("http://", "https://")):
             self.pacs = Pacs.at(str(studies).strip())
             name = re.sub(r"[^\w.]+", "-", self.pacs.url.partition("://")[2])
-            self.state = self.folder = Path(os.environ.get(STATE_VARIABLE) or Path.home() / ".ctlabel" / name).resolve()
+            self.state = self.folder = Path(chosen or Path.home() / ".ctlabel" / name).resolve()
             self.location = self.pacs.url
         else:
             self.folder = Path(studies).expanduser().resolve()
             if not self.folder.is_dir():
                 raise NotFound(f"The studies folder {studies} does not exist.")
-            self.state = Path(os.environ.get(STATE_VARIABLE) or self.folder / ".ctlabel").resolve()
+            self.state = Path(chosen or self.folder / ".ctlabel").resolve()
             if (self.folder / SETTINGS_NAME).exists():
                 self.pacs, self.state = Pacs.described_in(self.folder / SETTINGS_NAME), self.folder
             self.location = str(self.folder)

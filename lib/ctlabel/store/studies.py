@@ -54,6 +54,10 @@ class Studies:
     def all(self) -> list[Study]:
         return [Study(**row) for row in self._index.rows("SELECT * FROM studies WHERE present ORDER BY id")]
 
+    def readable(self) -> list[str]:
+        """Those with no known problem."""
+        return [row[0] for row in self._index.rows("SELECT id FROM studies WHERE present AND problem IS NULL")]
+
     def count(self) -> int:
         return self._index.rows("SELECT COUNT(*) FROM studies WHERE present AND problem IS NULL")[0][0]
 
@@ -91,6 +95,10 @@ class Studies:
             with self._cache_lock:
                 self._volumes[study.key, stamp] = volume
         return volume
+
+    def read(self, study: Study) -> Volume:
+        """Without touching the index, for the many workers of a batch."""
+        return self._source_of(study).read(study)
 
     def volume_with_slices(self, study_id: str) -> Volume:
         """Read anew, as the slice files of a volume kept in memory may have left the PACS cache."""

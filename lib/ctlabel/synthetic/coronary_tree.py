@@ -46,7 +46,7 @@ def lung_vessels(heart: Heart, rng: np.random.Generator) -> list[Vessel]:
     vessels = []
     for side in (-1, 1) * 7:
         ends = np.array([(50 * side, 35, 25), (70 * side + 12, 0, -40)]) + rng.normal(0, ((6,) * 3, (12, 35, 25)))
-        points = _evenly(np.linspace(*ends, 4) + rng.normal(0, 4, (4, 3)))
+        points = _evenly(np.linspace(ends[0], ends[1], 4) + rng.normal(0, 4, (4, 3)))
         vessels.append(Vessel(points, np.linspace(rng.uniform(1.2, 3.5), MIN_RADIUS_MM, len(points))))
     return vessels
 

@@ -38,7 +38,7 @@ def synthetic_heart(grid: Grid, rng: np.random.Generator) -> Heart:
     )
 
     def ball(centre: ArrayLike, radii: ArrayLike, axes: np.ndarray | None = None) -> np.ndarray:
-        cx, cy, cz = (centre + rng.normal(0, 1.5, 3)).astype(np.float32)
+        cx, cy, cz = np.add(centre, rng.normal(0, 1.5, 3)).astype(np.float32)
         sizes = radii * np.exp(rng.normal(0, 0.07, 3))
         rows = ((np.eye(3) if axes is None else axes) / sizes).T.astype(np.float32)
         reach = np.sqrt(sum((a * (x - cx) + b * (y - cy) + c * (z - cz)) ** 2 for a, b, c in rows))

@@ -72,7 +72,7 @@ class Mediastinum:
         radii = radius * np.array([30 if kind == "vessel" else rng.uniform(1, 1.9), 1, rng.uniform(1, 1.5)])
         box = grown(tuple(slice(c, c + 1) for c in site), min(_PUSH_REACH * radii.max(), 48), self.hu.shape)
         turn = Rotation.from_rotvec(rng.normal(0, (2, 0.45, 0.45))).as_matrix() / radii
-        z, y, x = (np.float32(axis - c) for axis, c in zip(np.ogrid[box], site, strict=True))
+        z, y, x = ((axis - c).astype(np.float32) for axis, c in zip(np.ogrid[box], site, strict=True))
         reach = np.sqrt(sum((a * z + b * y + c * x) ** 2 for a, b, c in turn.T.astype(np.float32)))
         whole = reach < 1 + rng.uniform(0.02, 0.16) * smooth_noise(reach.shape, radius * rng.uniform(0.9, 1.6), rng)
         if not whole.any() or (kind != "vessel" and (taken[box] & dilate(whole, 4, 1.0)).any()):

@@ -1,26 +1,31 @@
 """The sample studies."""
 
+from functools import partial
 from pathlib import Path
 
+from ctlabel.imaging.volume import Volume
 from ctlabel.imaging.writing import write_image
 from ctlabel.synthetic.chest import synthetic_chest
+from ctlabel.synthetic.cta import synthetic_cta
+from ctlabel.synthetic.liver import textured_liver
 
 COUNT = 6
 SPACING_MM = (1.25, 1.25, 2.0)
 
 
-def write_samples(folder: Path, count: int = COUNT) -> list[Path]:
+def write_samples(folder: Path) -> list[Path]:
     """Writes those that are not there yet."""
-    paths = [folder / f"synthetic-chest-{number}.nii.gz" for number in range(1, count + 1)]
-    for seed, path in enumerate(paths, 1):
-        if not path.exists():
-            nodules = ((9.0, 16.0), (12.0,), ())[(seed - 1) % 3]
-            chest = synthetic_chest(
-                seed,
-                spacing_mm=SPACING_MM,
-                nodules_mm=nodules,
-                wall_nodules_mm=(14.0,) * (seed % 2),
-                touching_lungs=seed % 3 == 0,
-            )
-            write_image(chest.volume.image(), path)
-    return paths
+    makers = {f"synthetic-chest-{seed}": partial(_chest, seed) for seed in range(1, COUNT + 1)}
+    makers["synthetic-cta"] = lambda: synthetic_cta(2000).volume
+    makers |= {f"synthetic-liver-{seed}": partial(textured_liver, seed, 0.4 * (seed - 1)) for seed in (1, 2)}
+    for name, make in makers.items():
+        if not (folder / f"{name}.nii.gz").exists():
+            write_image(make().image(), folder / f"{name}.nii.gz")
+    return [folder / f"{name}.nii.gz" for name in makers]
+
+
+def _chest(seed: int) -> Volume:
+    nodules, on_wall = ((9.0, 16.0), (12.0,), ())[(seed - 1) % 3], (14.0,) * (seed % 2)
+    return synthetic_chest(
+        seed, spacing_mm=SPACING_MM, nodules_mm=nodules, wall_nodules_mm=on_wall, touching_lungs=seed % 3 == 0
+    ).volume

@@ -12,7 +12,7 @@ from ctlabel.errors import Refusal
 from ctlabel.imaging.volume import Volume
 from ctlabel.metrics.froc import RATES
 from ctlabel.metrics.overlap import dice
-from ctlabel.pipelines.common.options import Option
+from ctlabel.pipelines.common.options import Option, parse_options
 from ctlabel.pipelines.common.training import Budget
 from ctlabel.pipelines.common.weights import Weights
 
@@ -94,6 +94,9 @@ class Pipeline(ABC):
     @property
     def learns(self) -> tuple[str, ...]:
         return self.learner.learns or self.labels
+
+    def are_defaults(self, options: Mapping[str, Any]) -> bool:
+        return parse_options(self.options, options, self.name) == parse_options(self.options, {}, self.name)
 
     def check(self, volume: Volume) -> None:  # noqa: B027
         """Refuse a scan that cannot work, before any time goes into what it needs."""

@@ -1,7 +1,7 @@
 """The base of the classical steps as MONAI dictionary transforms."""
 
 from abc import abstractmethod
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ class ScanTransform(Transform):
     def __init__(self, keys: tuple[str, ...], output_key: str, *, channels: int = 1) -> None:
         self.keys, self.output_key, self.channels = keys, output_key, channels
 
-    def upright_arrays(self, data: Mapping[Hashable, Any]) -> tuple[Grid, list[np.ndarray]]:
+    def upright_arrays(self, data: Mapping[str, Any]) -> tuple[Grid, list[np.ndarray]]:
         """The entries' own grid, and each of their channels upright."""
         scan = data[self.keys[0]]
         if not isinstance(scan, MetaTensor) or scan.ndim != 4 or len(scan) != self.channels:
@@ -46,7 +46,7 @@ class Stepd(ScanTransform):
     def compute(self, spacing_mm: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
         """[z, y, x] arrays in; one such array, or a stack of channels, out."""
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         grid, arrays = self.upright_arrays(data)
         channels = self.compute(grid.upright.spacing_kji, *arrays).reshape(-1, *grid.upright.shape)
         stacked = np.stack([grid.from_upright(channel) for channel in channels])

@@ -1,6 +1,7 @@
 """Building the active shape model from labelled hearts, and storing it as weights."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 
 import numpy as np
 import torch
@@ -45,10 +46,8 @@ def _stretched(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def as_weights(model: ActiveShapeModel) -> Weights:
-    parts = {"shapes": model.shapes, "profiles": model.profiles}
-    arrays = {
-        f"{name}.{field}": getattr(part, field) for name, part in parts.items() for field in part.__dataclass_fields__
-    }
+    parts = {"shapes": asdict(model.shapes), "profiles": asdict(model.profiles)}
+    arrays = {f"{name}.{field}": array for name, part in parts.items() for field, array in part.items()}
     return Weights(
         {name: torch.from_numpy(np.ascontiguousarray(array, np.float32)) for name, array in arrays.items()}, {}
     )

@@ -71,7 +71,7 @@ class ActiveShapeModel:
             costs[number, start : start + 1000] = self.profiles.cost(0, profiles, some).mean(axis=0)
         chosen: list[np.ndarray] = []
         while len(chosen) < STARTS and np.isfinite(costs).any():
-            number, best = np.unravel_index(costs.argmin(), costs.shape)
+            number, best = divmod(int(costs.argmin()), len(centres))
             chosen.append(self._at(centres[best], START_SIZES[number]))
             costs[:, np.linalg.norm(centres - centres[best], axis=1) < 2.5 * LATTICE_MM] = np.inf
         return chosen

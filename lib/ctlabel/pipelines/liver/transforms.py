@@ -1,6 +1,6 @@
 """The liver method's classical steps as MONAI dictionary transforms."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,7 @@ class MSDNPd(ScanTransform):
         super().__init__((image, regions), output)
         self.scales, self.blocks = scales, blocks
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         grid, (hu, regions) = self.upright_arrays(data)
         spacing = grid.upright.spacing_kji
         squares = cut_regions(hu, regions > 0, spacing)

@@ -45,7 +45,7 @@ def cut_views(hu: np.ndarray, centres: np.ndarray, side: int = SIDE, turns: np.n
         offsets[view, :, :, down], offsets[view, :, :, across] = steps[:, None], steps
     turns = np.broadcast_to(np.eye(3) if turns is None else turns, (len(centres), 3, 3)).astype(np.float32)
     points = offsets.reshape(-1, 3) @ turns.transpose(0, 2, 1) + centres[:, None].astype(np.float32)
-    relative = torch.from_numpy(((2 * points + 1) / np.float32(hu.shape) - 1)[..., ::-1].copy())
+    relative = torch.from_numpy(((2 * points + 1) / np.array(hu.shape, np.float32) - 1)[..., ::-1].copy())
     scan = torch.from_numpy(np.asarray(hu, np.float32))[None, None]
     cut = functional.grid_sample(scan, relative[None, None], padding_mode="border", align_corners=False)
     return cut.numpy().reshape(len(centres), 3, side, side)

@@ -13,13 +13,13 @@ from starlette.middleware import Middleware
 
 from ctlabel.errors import Busy, NotFound, Refusal, TooLarge, Unavailable
 from ctlabel.server.guard import Guard
-from ctlabel.server.routes import datastore, inference, ohif, proxy, training, viewer
+from ctlabel.server.routes import cohort, datastore, inference, ohif, proxy, training, viewer
 
 if TYPE_CHECKING:
     from ctlabel.server.app import CtLabelApp
 
 _STATUS: dict[type, int] = {NotFound: 404, Busy: 409, TooLarge: 413, Unavailable: 503}
-_HOME = "ctlabel is running. Enter this address in 3D Slicer's MONAI Label module. /info/ lists the models.\n"
+_HOME = "ctlabel is running. Enter this address in 3D Slicer's MONAI Label module. /report shows progress.\n"
 
 
 def install(api: FastAPI, app: "CtLabelApp") -> None:
@@ -27,7 +27,15 @@ def install(api: FastAPI, app: "CtLabelApp") -> None:
     api.state.ctlabel = app
     api.state.lanes = {"whole_scan": anyio.CapacityLimiter(1), "quick": anyio.CapacityLimiter(2)}
     api.router.routes.clear()
-    routers = [inference.router, datastore.router, training.router, viewer.router, proxy.router, ohif.router]
+    routers = [
+        inference.router,
+        datastore.router,
+        training.router,
+        cohort.router,
+        viewer.router,
+        proxy.router,
+        ohif.router,
+    ]
     for router in [login.router, *routers] if settings.MONAI_LABEL_AUTH_ENABLE else routers:
         api.include_router(router, prefix=settings.MONAI_LABEL_API_STR)
     api.add_api_route(

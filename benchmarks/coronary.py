@@ -1,0 +1,63 @@
+"""Vesselness, the V-Net and the V-Net with its CRF on unseen synthetic angiograms; and the CRF's speed."""
+
+import time
+
+import numpy as np
+
+from ctlabel.engine.engine import Engine
+from ctlabel.engine.registry import PIPELINES
+from ctlabel.metrics.overlap import centreline_dice, dice, hd95_mm
+from ctlabel.pipelines.common.pipeline import Case
+from ctlabel.pipelines.common.weights import Weights
+from ctlabel.pipelines.coronary import crf, crf_worker
+from ctlabel.pipelines.coronary.network import vessel_chances
+from ctlabel.pipelines.coronary.pipeline import CoronaryLearner, segment_arteries
+from ctlabel.pipelines.coronary.region import heart_region
+from recipes.cta_data import FIRST_TEST_SEED, cta
+
+CASES = 8
+SPACING_MM = (0.6, 0.6, 0.65)
+
+
+def accuracy(weights: Weights) -> None:
+    scores: dict[str, list[list[float]]] = {"Vesselness": [], "V-Net": [], "V-Net with CRF": []}
+    for seed in range(FIRST_TEST_SEED, FIRST_TEST_SEED + CASES):
+        scan = cta(seed, SPACING_MM)
+        case, truth = (
+            Case(scan.volume, Engine().structures(PIPELINES["coronary"], scan.volume, None)),
+            scan.truth["coronary_artery"],
+        )
+        for name, rows in scores.items():
+            found = segment_arteries(case, None if name == "Vesselness" else weights, crf="CRF" in name).labels > 0
+            rows.append(
+                [dice(found, truth), centreline_dice(found, truth), hd95_mm(found, truth, scan.volume.grid.spacing_kji)]
+            )
+            print(seed, name, np.round(rows[-1], 3), flush=True)
+    print("CRF settings:", weights.settings["crf"], "\n| | Dice | Centreline Dice | HD95, mm |")
+    for name, rows in scores.items():
+        print("| {} | {:.3f} | {:.3f} | {:.1f} |".format(name, *np.nanmean(rows, axis=0)))
+
+
+def crf_speed(weights: Weights) -> None:
+    scan, settings = cta(FIRST_TEST_SEED), crf.CrfSettings(**weights.settings["crf"] or {})
+    region = heart_region(scan.volume, scan.truth["heart"])
+    chances, spacing = vessel_chances(region.hu, region.inside, region.blood_hu, weights), region.grid.spacing_kji
+    started = time.perf_counter()
+    near = crf.refine(region.hu, chances, spacing, settings) > 0.5
+    between, whole = time.perf_counter(), np.zeros_like(near)
+    features = settings.features(np.argwhere(region.inside) * spacing, region.hu[region.inside])
+    kernels = [
+        (features["appearance"], settings.appearance_weight),
+        (features["smoothness"], settings.smoothness_weight),
+    ]
+    whole[region.inside] = crf_worker.refined(chances[region.inside], kernels) > 0.5
+    print(
+        f"CRF near the vessels {between - started:.2f} s, over the heart region {time.perf_counter() - between:.1f} s"
+    )
+    print(f"Unlike in {np.sum(near != whole)} of {whole.sum()} voxels; it changed {np.sum(whole != (chances > 0.5))}")
+
+
+if __name__ == "__main__":
+    shipped = Weights.load(CoronaryLearner.shipped)
+    crf_speed(shipped)
+    accuracy(shipped)

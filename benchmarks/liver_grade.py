@@ -1,0 +1,78 @@
+"""Grading on synthetic cohorts, with and without a signal; and MSDNP's speed."""
+
+import statistics
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from skimage.filters import gabor
+
+from benchmarks.timing import seconds_of
+from ctlabel.engine.grade_evaluation import evaluate_grade
+from ctlabel.engine.registry import PIPELINES
+from ctlabel.engine.training import carry_out, run_to_do
+from ctlabel.metrics.grades import GradeScores
+from ctlabel.pipelines.common.stored_examples import StoredExample
+from ctlabel.pipelines.liver import msdnp
+from ctlabel.pipelines.liver.comparison import scores_with_folds_by_region
+from ctlabel.pipelines.liver.grading import textures
+from ctlabel.store.lab_table import read_labs
+from ctlabel.store.site import Site
+from ctlabel.synthetic.liver import textured_liver
+from tests.support.scans import write
+
+
+def write_cohort(folder: Path, patients: int, *, signal: bool) -> Path:
+    """Scans, patients.csv and the lab table. Without `signal`, each patient has a texture of their own."""
+    rng, listed, labs = (
+        np.random.default_rng(0),
+        ["study,patient,date"],
+        ["patient,date,bilirubin (mg/dL),creatinine (mg/dL),INR,cause"],
+    )
+    for number in range(patients):
+        meld = rng.uniform(16, 24) if number % 2 else rng.uniform(7, 14)
+        texture = ((meld - 7) / 25, 0.0) if signal else (0.9, rng.uniform(0, np.pi, 5))
+        write(textured_liver(number, *texture), folder / f"ct-{number}.nrrd")
+        listed.append(f"ct-{number},P{number},2024-03-04")
+        labs.append(f"P{number},2024-03-06,1,1,{np.exp((meld - 6.4) / 11.2):.2f},viral")
+    (folder / "patients.csv").write_text("\n".join(listed))
+    (folder / "labs.csv").write_text("\n".join(labs))
+    return folder / "labs.csv"
+
+
+def cohort(folder: Path, *, signal: bool) -> None:
+    table, site = write_cohort(folder, 40, signal=signal), Site(folder)
+    site.studies.refresh()
+    site.labs.add(read_labs(table)[0])
+    print(f"Signal: {signal}.", carry_out(site, run_to_do(site, PIPELINES["liver_grade"], {}).id).messages[-1])
+    for row in evaluate_grade(site, {}).rows():
+        print("  ", *row)
+    if not signal:
+        examples = [StoredExample(path) for path in sorted(site.state.glob("cache/regions/*/*"))]
+        grades = np.arange(len(examples)) % 2  # as unrelated to texture as the cohort's own
+        histograms = [textures(example, {"scales": 5, "blocks": 1}) for example in examples]
+        print("  Folds by region:", GradeScores.of(*scores_with_folds_by_region(histograms, grades)))
+
+
+def speed() -> None:
+    region, pixel_mm = np.random.default_rng(0).normal(60, 12, (38, 38)), 0.75
+
+    def looped() -> None:
+        for scale, turn in np.ndindex(msdnp.SCALES, msdnp.ORIENTATIONS):
+            np.hypot(
+                *gabor(region, pixel_mm / msdnp.SHORTEST_WAVE_MM / 2 ** (scale / 2), np.pi * turn / msdnp.ORIENTATIONS)
+            )
+
+    own, peer = (
+        statistics.median(seconds_of(work) for _ in range(9))
+        for work in (partial(msdnp.msdnp, region, pixel_mm), looped)
+    )
+    print(f"A region: {1000 * own:.1f} ms; scikit-image {1000 * peer:.0f} ms, {peer / own:.0f} times as long")
+
+
+if __name__ == "__main__":
+    speed()
+    for has_signal in (True, False):
+        with tempfile.TemporaryDirectory() as scratch:
+            cohort(Path(scratch), signal=has_signal)

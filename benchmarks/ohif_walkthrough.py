@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import requests
 
-from ctlabel.imaging.mask import Mask, flatten
+from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.reading import read_volume
 from ctlabel.store.pacs.outbox import waiting
 from ctlabel.store.site import Site
 from ctlabel.synthetic.samples import write_samples
 from recipes.public_data import REFERENCE_SERIES, REPOSITORY, WORK
-from tests.support.browser import Ohif, chromium
+from tests.support.browser import Ohif, as_displayed, chromium
 from tests.support.pacs import read_with_dcmqi
 from tests.support.servers import Server, wait_for
 
@@ -22,6 +22,7 @@ def walk_through(ohif: Ohif, study_uid: str, screenshot: Path) -> np.ndarray:
     """Returns the submitted label map, once it has come back unchanged after a reload."""
     ohif.open(study_uid)
     ohif.run("lung")
+    ohif.run("mediastinum")
     ohif.run("lung_nodule")
     ohif.panel.locator(".findings button", has_text="solid").first.click()
     centre = np.array(ohif.page.evaluate("ctlabel.labels.results.lung_nodule.findings[0].centre_lps_mm"))
@@ -40,7 +41,8 @@ def walk_through(ohif: Ohif, study_uid: str, screenshot: Path) -> np.ndarray:
 
 
 def main(folder: Path) -> None:
-    write_samples(folder / "studies", 1)
+    for sample in write_samples(folder / "studies")[1:]:
+        sample.unlink()
     (folder / "studies" / "reference").symlink_to(REFERENCE_SERIES)
     command = [str(Path(sys.executable).with_name("ctlabel")), "ohif"]
     with Server(folder / "studies", folder / "log", command=command) as server, chromium() as browser:
@@ -56,7 +58,7 @@ def main(folder: Path) -> None:
         seg.save_as(folder / "seg.dcm")
     grid = read_volume(REFERENCE_SERIES).grid
     masks = {name: Mask.of(voxels) for name, voxels in read_with_dcmqi(folder / "seg.dcm", grid)[0].items()}
-    print("Voxels that differ in dcmqi:", np.count_nonzero(flatten(masks, grid.shape)[0] != submitted))
+    print("Voxels that differ in dcmqi:", np.count_nonzero(as_displayed(masks, grid.shape) != submitted))
 
 
 if __name__ == "__main__":

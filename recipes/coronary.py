@@ -10,7 +10,7 @@ from ctlabel.pipelines.coronary.region import heart_region
 from recipes.cta_data import cta
 from recipes.public_data import WORK
 
-CASES, STEPS = 48, 4000
+CASES, ROUND_STEPS = 48, (4000, 2400)
 SPACINGS_MM = ((0.7, 0.7, 0.7), (0.55, 0.55, 0.6), (0.7, 0.7, 0.7), (0.65, 0.65, 1.1))
 SETTINGS = {"width": 8, "kernel": "3", "optimiser": "adam"}
 
@@ -25,9 +25,13 @@ def example_of(seed: int) -> Example:
 
 
 def main() -> None:
-    budget = Budget(steps=STEPS, checkpoints=WORK / "coronary-checkpoints")
-    weights = CoronaryLearner().fit([example_of(seed) for seed in range(CASES)], None, SETTINGS, budget)
-    weights.save(CoronaryLearner.shipped)
+    """The second round has new hearts, and a lower rate."""
+    weights = None
+    for number, steps in enumerate(ROUND_STEPS):
+        budget = Budget(steps=steps, seed=number, checkpoints=WORK / "coronary-checkpoints" / str(number))
+        examples = [example_of(seed) for seed in range(number * CASES, (number + 1) * CASES)]
+        weights = CoronaryLearner().fit(examples, weights, SETTINGS, budget)
+        weights.save(CoronaryLearner.shipped)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ patients that it has not seen, and then trained a little further with them.
 
 from collections.abc import Sequence
 
-from ctlabel.pipelines.common.organs.fitting import fit_organs, organ_example
+from ctlabel.pipelines.common.organs.fitting import FRESH_RATE, fit_organs, organ_example
 from ctlabel.pipelines.common.pipeline import Example, Truth
 from ctlabel.pipelines.common.stored_examples import stored_examples
 from ctlabel.pipelines.common.training import Budget
@@ -16,7 +16,7 @@ from recipes.lung import HELD_OUT
 from recipes.organ_masks import GUIDES, ORGANS, labelled_scan
 from recipes.public_data import PIPELINE_FOLDER, WORK
 
-STEPS, LAST_STEPS = 3600, 700
+STEPS, MORE_STEPS, LAST_STEPS = 3600, 2600, 600
 MODELS = {"mediastinum": ORGANS[:4], "liver": ORGANS[4:]}
 
 
@@ -38,7 +38,9 @@ def examples_of(names: Sequence[str]) -> list[Example]:
 
 def without_held_out() -> Weights:
     examples = examples_of([name for name in GUIDES if name not in HELD_OUT])
-    return fit_organs(examples, ORGANS, None, Budget(steps=STEPS, checkpoints=WORK / "organ-checkpoints"))
+    first = fit_organs(examples, ORGANS, None, Budget(steps=STEPS, checkpoints=WORK / "organ-checkpoints"), FRESH_RATE)
+    again = Budget(steps=MORE_STEPS, seed=2, checkpoints=WORK / "organ-checkpoints" / "again")
+    return fit_organs(examples, ORGANS, first, again, FRESH_RATE)
 
 
 def only(weights: Weights, organs: Sequence[str]) -> Weights:

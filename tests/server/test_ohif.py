@@ -1,21 +1,28 @@
 """The whole loop in the bundled OHIF: real Chromium, the real server and a real Orthanc."""
 
+import re
+
 import numpy as np
 import pytest
 
 from ctlabel.imaging.dicom_ct import dicom_slices
-from ctlabel.imaging.mask import Mask, flatten
+from ctlabel.imaging.mask import Mask
+from ctlabel.learning.versions import Versions
+from ctlabel.pipelines.common.options import parse_options
+from ctlabel.pipelines.common.training import Budget
+from ctlabel.pipelines.liver.grading import GradeLearner
 from ctlabel.server.local_pacs import as_bytes
 from ctlabel.store.pacs.outbox import waiting
 from ctlabel.store.site import Site
-from tests.support.browser import CHROMIUM, Ohif, chromium
+from ctlabel.synthetic.liver import liver_texture, textured_liver
+from tests.support.browser import CHROMIUM, Ohif, as_displayed, chromium
 from tests.support.needs import require
 from tests.support.pacs import load, read_with_dcmqi, segs_in
 from tests.support.scans import block, chest, small_scan
 from tests.support.servers import Server, wait_for
 
 MARKUP = "<img src=x onerror=alert(1)>"
-RIGHT, LEFT, NODULE = 1, 2, 3
+RIGHT, LEFT, NODULE = 1, 2, 9
 
 
 @pytest.fixture
@@ -79,7 +86,7 @@ def test_run_correct_submit_resume_move_on_and_train(orthanc, ohif, tmp_path, nu
 
     wait_for(lambda: not waiting(site.index), 120, "the SEG to be sent")
     voxels, _ = read_with_dcmqi(segs_in(orthanc, tmp_path)[-1], grid)
-    assert np.array_equal(flatten({name: Mask.of(mask) for name, mask in voxels.items()}, grid.shape)[0], corrected)
+    assert np.array_equal(as_displayed({name: Mask.of(mask) for name, mask in voxels.items()}, grid.shape), corrected)
     assert voxels["right_lung"][(corrected == NODULE) & scan.truth["lung_nodule"]].all()
 
     for seed, other in enumerate(others[:3]):
@@ -144,3 +151,23 @@ def test_clicks_and_strokes_add_up_and_survive_a_failed_submit(orthanc, ohif):
     ohif.page.route("**/viewer/submit", lambda route: route.abort(), times=1)
     assert "Your work is still on this page" in ohif.press("Submit")
     assert "lung_nodule: partial" in ohif.press("Submit")
+
+
+def test_the_livers_grade_is_in_the_findings(orthanc, ohif):
+    rng, learner, site = np.random.default_rng(0), GradeLearner(), Site(orthanc.folder)
+    cohort = [
+        {
+            "regions": liver_texture((4, 38, 38), 0.6 * grade, 0, rng),
+            "acquisition_mm": np.array([0.8, 5]),
+            "grade": [grade],
+        }
+        for grade in (0, 1) * 10
+    ]
+    weights = learner.fit(cohort, None, {**parse_options(learner.options, {}, ""), "look": 1}, Budget(seconds=0))
+    ohif.open(load(orthanc, textured_liver(1, 0.6), "P").StudyInstanceUID)
+    assert "no model to serve" in ohif.run("liver_grade")
+    Versions(site).add(learner.name, weights, {"parent": 0, "held_out": [], "evidence": "made up"}, promote=True)
+    ohif.run("liver_grade")
+    assert re.search(
+        r"medium or high risk, low \d+%, medium or high \d+%", ohif.panel.locator(".findings").text_content()
+    )

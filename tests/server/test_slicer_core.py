@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from ctlabel.imaging.boxes import LesionBox, from_markups, to_markups
+from ctlabel.imaging.grid import Grid
 from ctlabel.imaging.mask import flatten
 from ctlabel.imaging.writing import write_labels
 from tests.support.needs import require
@@ -68,7 +70,8 @@ def stored(site):
 def test_saved_then_submit_changes_nothing(client, slicer, site, tmp_path, extension):
     show_saved(client, slicer, site, tmp_path)
     labels, names = flatten(MASKS, SHAPE)
-    assert slicer("counts") == {name: int(np.sum(labels == n)) for n, name in enumerate(names, 1)}
+    filled = {name: count for name, count in slicer("counts").items() if count}
+    assert filled == {name: int(np.sum(labels == n)) for n, name in enumerate(names, 1)}
     assert submit(client, slicer, tmp_path / f"label{extension}") == {}
 
 
@@ -101,3 +104,12 @@ def test_deleting_the_nodule_segment_records_it_absent_and_leaves_the_lungs(clie
     show_saved(client, slicer, site, tmp_path)
     slicer("delete", "lung_nodule")
     assert submit(client, slicer, tmp_path / "label.nii.gz") == {"lung_nodule": "absent"}
+
+
+def test_a_box_goes_through_slicers_own_markups_code(slicer, tmp_path):
+    (tmp_path / "served.json").write_text(to_markups([LesionBox((10, 20, 30), (4, 12, 6))], "lymph_node"))
+    was = slicer("move_box", tmp_path / "served.json", tmp_path / "moved.mrk.json", (-12, -8, 14))
+    assert was == [[-10, -20, 30], [4, 12, 6]]
+    (box,), grid = from_markups((tmp_path / "moved.mrk.json").read_bytes(), "moved"), Grid((60, 60, 60), (0.5,) * 3)
+    assert LesionBox.around(box.ellipsoid(grid), grid).center == (12, 8, 14)
+    assert LesionBox.around(box.ellipsoid(grid), grid).size == pytest.approx((12, 4, 6), abs=0.5)

@@ -95,3 +95,11 @@ class Ohif:
         return grid.to_upright(
             np.repeat(values.astype(np.uint8), np.diff([*starts, np.prod(grid.shape)])).reshape(grid.shape)
         )
+
+
+def as_displayed(masks, shape):
+    """The label map that the add-on draws of these masks when every model is served."""
+    from ctlabel.engine.registry import PIPELINES
+    from ctlabel.imaging.mask import EMPTY, flatten
+
+    return flatten({**{name: EMPTY for model in PIPELINES.values() for name in model.labels}, **masks}, shape)[0]

@@ -51,6 +51,19 @@ class Scene:
         assert storage.WriteData(saved)
         return [{"name": segmentation.GetSegment(id).GetName(), "idx": idx} for idx, id in kept]
 
+    def move_box(self, source, target, centre_ras):
+        """Loads the first box, turns and moves it, and saves it as the plugin does. Returns where it was."""
+        storage, node = (self.scene.AddNewNodeByClass(f"vtkMRMLMarkupsROI{kind}Node") for kind in ("JsonStorage", ""))
+        storage.SetFileName(source)
+        assert storage.ReadData(node)
+        was, turn = [list(node.GetCenter()), list(node.GetSize())], vtk.vtkTransform()
+        turn.RotateZ(90)
+        node.ApplyTransform(turn)
+        node.SetCenter(centre_ras)
+        storage.SetFileName(target)
+        assert storage.WriteData(node)
+        return was
+
     def counts(self):
         segmentation, counts = self.node.GetSegmentation(), {}
         for n in range(segmentation.GetNumberOfSegments()):

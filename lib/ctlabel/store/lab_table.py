@@ -1,6 +1,7 @@
 """Reading a hospital's table of lab values. Nothing in it is guessed."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import date
@@ -153,7 +154,9 @@ def _result(row: Row, divisors: dict[str, float], assumed: bool | None) -> LabRe
 
 def _counts_0(cause: str, place: str) -> bool:
     """Whether the disease is cholestatic or alcoholic."""
-    text = re.sub(_NOT_ALCOHOL, " other ", cause[:200].casefold().replace("_", " ").strip())
+    text = re.sub(
+        _NOT_ALCOHOL, " other ", unicodedata.normalize("NFKC", cause[:200]).casefold().replace("_", " ").strip()
+    )
     zero, one = (bool(re.search(pattern, text, re.ASCII)) for pattern in (_COUNTS_0, _COUNTS_1))
     if zero == one or re.search(r"\b(no|not|non|without)\b|[非无]", text):
         raise Refusal(f"{place}: the cause {cause[:40]!r} is unknown or mixed; write alcoholic, cholestatic or other.")

@@ -12,6 +12,7 @@ from ctlabel.imaging.grid import Grid
 from ctlabel.synthetic.shapes import Space, smooth_noise
 
 TOP_MM = 38  # the heart ends under the right pulmonary artery
+GROOVES_MM = 2.5  # it takes in the grooves between the chambers, and not the fat around them
 _LONG_AXIS = Rotation.from_euler("yz", (24, -43), degrees=True).as_matrix()
 
 
@@ -79,7 +80,7 @@ def synthetic_heart(grid: Grid, rng: np.random.Generator) -> Heart:
         pose,
         {
             "sac": sac,
-            "heart": np.maximum(np.maximum(sac, z - TOP_MM), -aorta),
+            "heart": np.maximum(np.maximum(union(chambers, rounded - GROOVES_MM), z - TOP_MM), -aorta),
             "walls": union(chambers, aorta),
             "right_blood": np.maximum(
                 union(right_ventricle + 2.5, right_atrium + 1.5, systemic, pipe((14, -6, 54, 11), (-55, 18, 54, 9))),

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from ctlabel.imaging.centrelines import centreline
 from ctlabel.pipelines.common.pipeline import Example
 from ctlabel.pipelines.common.runtime import forward, infer
 from ctlabel.pipelines.common.training import Budget, adam, sgd, train_network
@@ -22,6 +23,7 @@ VESSEL_STRIDE, BACKGROUND_STRIDE = (2, 2, 2), (2, 4, 4)
 VESSEL_SHARE = 0.7
 SETTLED_SHARE = 0.8  # from here on, batch norm keeps its statistics: one patch cannot stand for a scan
 SITES = 4000
+CENTRELINE_WEIGHT = 0.12
 
 
 def vessel_chances(hu: np.ndarray, inside: np.ndarray, blood_hu: float, weights: Weights) -> np.ndarray:
@@ -42,7 +44,14 @@ def vessel_chances(hu: np.ndarray, inside: np.ndarray, blood_hu: float, weights:
 def coronary_example(region: HeartRegion, cover: np.ndarray, *, complete: bool = True) -> Example:
     """`cover` is the share of each voxel of the region that is artery."""
     rng, padding = np.random.default_rng(0), [(0, max(PATCH - n, 0)) for n in cover.shape]
-    arrays = {"hu": region.hu.round().astype(np.int16), "mask": cover > 0.5, "inside": region.inside}
+    lines = np.zeros(cover.shape, bool)
+    lines[tuple(centreline(cover > 0.25).T)] = True
+    arrays = {
+        "hu": region.hu.round().astype(np.int16),
+        "mask": (cover > 0.5) | lines,
+        "lines": lines,
+        "inside": region.inside,
+    }
     return {
         **{name: np.pad(array, padding, "edge") for name, array in arrays.items()},
         "vessel_sites": rng.choice(np.argwhere(cover > 0.5), SITES),
@@ -69,7 +78,9 @@ def fit_vnet(examples: Sequence[Example], start: Weights | None, settings: Mappi
     def batch_loss(rng: np.random.Generator) -> torch.Tensor:
         example = examples[rng.integers(len(examples))]
         box = tuple(slice(c, c + PATCH) for c in patch_corner(example, rng))
-        hu, target, inside = (torch.from_numpy(example[n][box].astype(np.float32)) for n in ("hu", "mask", "inside"))
+        hu, target, lines, inside = (
+            torch.from_numpy(example[n][box].astype(np.float32)) for n in ("hu", "mask", "lines", "inside")
+        )
         hu = (
             hu
             + rng.normal(0, 12)
@@ -81,13 +92,20 @@ def fit_vnet(examples: Sequence[Example], start: Weights | None, settings: Mappi
         chance = logit.sigmoid() * known
         # Without the cross-entropy, a patch with no vessel would teach nothing.
         dice = (2 * (chance * target).sum() + 1e-5) / (chance.square().sum() + (target * known).sum() + 1e-5)
-        return 1 - dice + 15 * functional.binary_cross_entropy_with_logits(logit, target, known)
+        # Dice hardly notices a thin branch, and its centreline counts as much as a thick one's.
+        missed = functional.softplus(-logit[lines.to(logit.device) > 0]).sum() / (lines.sum().item() + 20)
+        return (
+            1
+            - dice
+            + CENTRELINE_WEIGHT * missed
+            + 15 * functional.binary_cross_entropy_with_logits(logit, target, known)
+        )
 
     def report(done: float) -> None:
         network.train(not continuing and done < SETTLED_SHARE)
         budget.report(done)
 
-    scale = 0.1 if continuing else 1
+    scale = 0.25 if continuing else 1
     schedule = (
         sgd(lambda done: 0.03 * scale * (1 - done) ** 0.9) if settings["optimiser"] == "sgd" else adam(3e-3 * scale)
     )

@@ -8,7 +8,7 @@ from skimage.segmentation import watershed
 
 from ctlabel.imaging.grid import grown
 from ctlabel.imaging.mask import EMPTY, Mask
-from ctlabel.imaging.morphology import connected_to, dilate, opening
+from ctlabel.imaging.morphology import closing, connected_to, dilate, opening
 from ctlabel.imaging.resampling import resample
 from ctlabel.imaging.volume import Volume
 from ctlabel.pipelines.common.weights import Weights
@@ -18,7 +18,8 @@ from ctlabel.pipelines.lymph_node.search import Search
 REACH_MM = 36
 FAT_HU = -85
 TISSUE_HU = (-15, 150)  # a node's mean lies between: below is fat, above is contrast or bone
-MIN_RADIUS_MM = 2.2
+ALIKE_HU = 36
+MIN_RADIUS_MM = 2.0
 MAX_LUNG_SHARE = 0.5
 
 
@@ -63,16 +64,17 @@ def outline(search: Search, centre: np.ndarray, taken: np.ndarray) -> Mask:
         return EMPTY
     allowed = (search.region[box] | (search.lungs[box] > 0)) & ~taken[box]
     tissue = (hu > (density + FAT_HU) / 2) & ~dilate(hu > density + 85, 1, 1.0) & allowed
-    depth = ndimage.distance_transform_edt(np.pad(tissue, 1))[1:-1, 1:-1, 1:-1]
+    alike = tissue & closing(np.abs(hu - density) < ALIKE_HU, 1.5, 1.0)
+    depth = ndimage.distance_transform_edt(np.pad(alike, 1))[1:-1, 1:-1, 1:-1]
     peak = np.unravel_index(np.where(away < 4.5, depth, 0).argmax(), depth.shape)
     radius = float(depth[peak])
     if radius < MIN_RADIUS_MM:
         return EMPTY
     core = connected_to((depth >= 0.72 * radius) & (away < 2.2 * radius), _only(peak, depth.shape))
     others = ((depth >= 0.72 * radius) | (away > 3.2 * radius)) & ~dilate(core, radius, 1.0)
-    own = watershed(-depth, core + 2 * (others & tissue), mask=tissue) == 1
+    own = watershed(-depth, core + 2 * (others & alike), mask=alike) == 1
     body = connected_to(opening(own & dilate(core, 1.5 * radius, 1.0), 0.5 * radius, 1.0), core)
-    node = dilate(body, 1, 1.0) & own
+    node = dilate(body, 1.5, 1.0) & tissue
     return Mask.of(node, box) if node.any() and np.mean(search.lungs[box][node] > 0) < MAX_LUNG_SHARE else EMPTY
 
 

@@ -22,7 +22,7 @@ from ctlabel.pipelines.lymph_node.search import LUNGS, ORGANS, search_of
 
 NODE = "lymph_node"
 ENLARGED_MM = 10
-MIN_CONFIDENCE = {"normal": 0.5, "low": 0.7, "high": 0.35}
+MIN_CONFIDENCE = {"normal": 0.28, "low": 0.5, "high": 0.18}
 THICK_SLICE_MM = 5
 
 
@@ -88,7 +88,7 @@ class LymphNode(Pipeline):
         return Outcome(label_map([node.mask for node in nodes], case.volume.hu.shape), findings, notes)
 
     def every_finding(self, case: Case, weights: Weights) -> list[dict[str, Any]]:
-        return self.at_confidence(case, weights, 0.15).findings
+        return self.at_confidence(case, weights, 0.1).findings
 
     def validation(self, source: str) -> str:
         return "Trained and scored on synthetic nodes inserted into real scans; it has not been scored on real nodes."

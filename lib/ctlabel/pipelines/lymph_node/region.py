@@ -12,10 +12,11 @@ from ctlabel.imaging.morphology import dilate, largest_component, opening
 HEART, AORTA, TRACHEA, ESOPHAGUS = 1, 2, 3, 4
 BONE_HU = 150
 HALF_WIDTH_MM = 62
-AROUND_TRACHEA_MM = 28  # at the lungs' apices, the mediastinum lies in front of them
+AROUND_TRACHEA_MM = 36  # near the lungs' apices, the mediastinum lies in front of them
+INLET_MM = 22  # and in this much of their top, the neck does
 PAST_SPINE_FRONT_MM = 12
 BULGE_MM = 8
-CHEST_WALL_MM = 7  # the sternum can lie this far inside the hull of the lungs
+CHEST_WALL_MM, MANUBRIUM_MM = 7, 35  # below its top part, the sternum can lie inside the hull of the lungs
 
 
 def search_region(hu: np.ndarray, lungs: np.ndarray, organs: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
@@ -28,13 +29,16 @@ def search_region(hu: np.ndarray, lungs: np.ndarray, organs: np.ndarray, spacing
 
 def _between_lungs(lungs: np.ndarray, organs: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
     hulls = np.zeros(lungs.shape, np.uint8)
-    for k in np.flatnonzero(lungs.any(axis=(1, 2))):
+    levels = np.flatnonzero(lungs.any(axis=(1, 2)))
+    inlet = levels[-1] - INLET_MM / spacing_mm[0] if levels.size and levels[-1] < len(lungs) - 1 else len(lungs)
+    for k in levels:
         held = ((lungs[k] > 0) | (organs[k] > 0)).view(np.uint8)
         outlines, _ = cv2.findContours(held, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
         hull = cv2.convexHull(np.concatenate(outlines))
         cv2.fillConvexPoly(hulls[k], hull, 1)
-        cv2.polylines(hulls[k], [hull], True, 0, round(2 * CHEST_WALL_MM / spacing_mm[2]))
-        if (windpipe := cv2.moments((organs[k] == TRACHEA).view(np.uint8)))["m00"]:
+        if k < inlet - MANUBRIUM_MM / spacing_mm[0]:
+            cv2.polylines(hulls[k], [hull], True, 0, round(2 * CHEST_WALL_MM / spacing_mm[2]))
+        if k < inlet and (windpipe := cv2.moments((organs[k] == TRACHEA).view(np.uint8)))["m00"]:
             centre = (round(windpipe["m10"] / windpipe["m00"]), round(windpipe["m01"] / windpipe["m00"]))
             cv2.circle(hulls[k], centre, round(AROUND_TRACHEA_MM / spacing_mm[2]), 1, -1)
     across = (np.arange(lungs.shape[2]) - midline_of(organs)) * spacing_mm[2]

@@ -50,6 +50,7 @@ def search_of(case: Case) -> Search:
     low, high = lung_corners.min(axis=0), lung_corners.max(axis=0)
     low[0], high[0] = windpipe[:, 0].mean() - MARGIN_MM[0], windpipe[:, 0].mean() + MARGIN_MM[0]
     low[1], low[2] = min(low[1], windpipe[:, 1].min() - MARGIN_MM[1]), max(low[2], windpipe[:, 2].min() - MARGIN_MM[2])
+    high[2] += 5
     whole = straight_grid(volume.grid, 1.0)
     grid = whole.cropped(whole.box_around([low, high]))
     hu = resample(volume.hu, volume.grid, grid, outside=AIR_HU)

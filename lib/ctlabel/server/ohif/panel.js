@@ -61,7 +61,7 @@ function correcting(workspace) {
     if (workspace.tool === 'click' && !workspace.clickModel()) workspace.tool = null;
     workspace.changed();
   };
-  const [segments, hint] = [element('div', { className: 'list' }), element('p', { className: 'hint' })];
+  const [segments, hint] = [element('div', { className: 'list segments' }), element('p', { className: 'hint' })];
   const tools = Object.entries(TOOLS).map(([tool, text]) => [
     tool,
     button(text, () => choose({ tool: workspace.tool === tool ? null : tool })),
@@ -88,7 +88,7 @@ function correcting(workspace) {
           { title: definition, ariaPressed: String(number === active), onclick: () => choose({ active: number }) },
           swatch(colour),
           element('span', {}, spoken(name)),
-          unsaved.includes(number) && element('small', {}, 'unsaved'),
+          unsaved.includes(number) && element('small', { title: 'unsaved' }, '●'),
         ),
       ),
     );

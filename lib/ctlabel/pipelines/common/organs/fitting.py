@@ -45,7 +45,7 @@ def fit_organs(
     network = start.fill("unet", OrganNet(len(organs))) if start else OrganNet(len(organs))
 
     def report(done: float) -> None:
-        network.train(start is None and done < SETTLED_SHARE)
+        network.train(rate > TUNING_RATE and done < SETTLED_SHARE)
         budget.report(done)
 
     def batch_loss(rng: np.random.Generator) -> torch.Tensor:
@@ -60,13 +60,19 @@ def fit_organs(
             with torch.no_grad():
                 before = _by_organ(forward(start.network("unet", lambda: OrganNet(len(organs))), hu))
             target = torch.where(complete[:, None, :, None] | (values > 0), target, (before > 0).float())
-        chances = logits.sigmoid()
-        shared, total = ((a).sum(dim=(0, 1)).sum(dim=1) for a in (chances * target, chances + target))
-        dice = (2 * shared + 30) / (total + 30)
-        return 1 - dice.mean() + 4 * functional.binary_cross_entropy_with_logits(logits, target)
+        return organ_loss(logits, target)
 
-    train_network("unet", network, batch_loss, budget.reporting_to(report), adam(rate if start else FRESH_RATE))
+    train_network("unet", network, batch_loss, budget.reporting_to(report), adam(rate))
     return Weights.of({"organs": list(organs)}, unet=network)
+
+
+def organ_loss(logits: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+    """Dice and cross-entropy. An organ's own voxels count again, or a small one falls to nothing and stays there."""
+    chances, errors = logits.sigmoid(), functional.binary_cross_entropy_with_logits(logits, target, reduction="none")
+    parts = (chances * target, chances, target, errors * target)
+    shared, drawn, size, missed = (part.sum(dim=(0, 1)).sum(dim=1) for part in parts)
+    by_organ = 1 - (2 * shared + 30) / (drawn + size + 30) + 0.06 * missed / (size + 30)
+    return (by_organ * (size > 0)).mean() + 4 * errors.mean()
 
 
 def _by_organ(folded: torch.Tensor) -> torch.Tensor:

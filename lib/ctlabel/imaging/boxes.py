@@ -3,16 +3,15 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from functools import reduce
 from itertools import product
-from operator import or_
 from typing import Any
 
 import numpy as np
 
 from ctlabel.errors import Refusal, TooLarge
-from ctlabel.imaging.grid import Grid
+from ctlabel.imaging.grid import Grid, grown
 from ctlabel.imaging.mask import EMPTY, Mask
+from ctlabel.imaging.morphology import dilate, largest_component
 
 MAX_BOXES, MAX_SIDE_MM, MAX_BYTES = 1000, 200, 20_000_000
 _SCHEMA = "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/Schema/markups-schema-v1.0.3.json#"
@@ -46,11 +45,16 @@ class LesionBox:
 
 
 def ellipsoids(boxes: Sequence[LesionBox], grid: Grid, name: str) -> Mask:
-    masks = [box.ellipsoid(grid) for box in boxes]
-    for box, mask in zip(boxes, masks, strict=True):
+    """Larger ones are cut free of smaller ones that they touch, so that each stays a lesion of its own."""
+    drawn = np.zeros(grid.shape, bool)
+    for box in sorted(boxes, key=lambda box: (np.prod(box.size), box)):
+        mask = box.ellipsoid(grid)
         if not mask:
             raise Refusal(f"The box at {list(box.center)} mm lies outside {name}; it may be left from another study.")
-    return reduce(or_, masks, EMPTY)
+        near = grown(mask.box, 1, grid.shape)
+        own = mask.within(near) & ~dilate(drawn[near], 1.8, 1.0)
+        drawn[near] |= largest_component(own)
+    return Mask.of(drawn)
 
 
 def to_markups(boxes: Sequence[LesionBox], label: str) -> str:

@@ -31,6 +31,7 @@ from ctlabel.pipelines.coronary.vesselness import vessels_from
 
 ARTERY = "coronary_artery"
 TUNING_STUDIES = 3
+EDGE_CHANCE = 0.42  # interpolation dims a branch that is one voxel wide
 
 
 def segment_arteries(case: Case, weights: Weights | None, *, crf: bool = True) -> Outcome:
@@ -44,7 +45,7 @@ def segment_arteries(case: Case, weights: Weights | None, *, crf: bool = True) -
         source = region.grid.cropped(box)
         around = volume.grid.box_around(source.corners_lps())
         own = chances[box] * dilate(tree.within(box), 1.3, spacing)
-        labels[around] |= resample(own, source, volume.grid.cropped(around)) > 0.5
+        labels[around] |= resample(own, source, volume.grid.cropped(around)) > EDGE_CHANCE
     if whole := Mask.of(labels > 0):
         length = round(sum(centreline_length_mm(tree.voxels, spacing) for tree in trees))
         findings.append({"label": ARTERY, **measure(whole, volume), "centreline_mm": length, "trees": len(trees)})

@@ -19,6 +19,8 @@ BATCH, EPOCHS = 32, 200
 CONTINUING_EPOCH = 20  # retraining joins the schedule here
 MAX_TURN_DEGREES = 15
 EASY_NEGATIVE_WEIGHT = 0.02
+# Focal loss leaves a negative alone once it is under a half, but findings are served from well below that.
+NEGATIVE_MARGIN = 1.0
 _LOSS = FocalLoss(gamma=2.0, alpha=0.5)
 
 
@@ -57,7 +59,8 @@ def fit_views(examples: Sequence[Example], start: Weights | None, views: str, bu
         logits = forward(network, _varied(np.concatenate(crops), rng))
         for (number, row), chance in zip(drawn, logits[BATCH // 2 :].sigmoid().tolist(), strict=True):
             hardness[number][row] = max(chance**2, 0.5 * hardness[number][row], EASY_NEGATIVE_WEIGHT)
-        return _LOSS(logits[:, None], (torch.arange(BATCH, device=logits.device) < BATCH // 2).float()[:, None])
+        target = (torch.arange(BATCH, device=logits.device) < BATCH // 2).float()
+        return _LOSS((logits + (1 - target) * (NEGATIVE_MARGIN if start else 0))[:, None], target[:, None])
 
     first = CONTINUING_EPOCH if start else 0
     train_network(

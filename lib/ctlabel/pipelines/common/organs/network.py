@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from scipy import ndimage
 from torch import nn
 
 from ctlabel.errors import Refusal
@@ -85,11 +86,11 @@ def on_scan_grid(chances: Sequence[np.ndarray], grid: Grid, volume: Volume) -> n
     labels = np.zeros(volume.hu.shape, np.uint8)
     for value, chance in enumerate(chances, 1):
         if box := bounding_box(chance > 0.5, 2):
-            source = grid.cropped(box)
+            source, smooth = grid.cropped(box), ndimage.gaussian_filter(chance[box], 0.55)
             around = volume.grid.box_around(source.corners_lps(), margin_mm=VOXEL_MM)
             for start in range(around[0].start, around[0].stop, _OVERLAP):
                 slab = (slice(start, min(start + _OVERLAP, around[0].stop)), *around[1:])
-                inside = resample(chance[box], source, volume.grid.cropped(slab)) > 0.5
+                inside = resample(smooth, source, volume.grid.cropped(slab)) > 0.5
                 labels[slab][inside & (labels[slab] == 0)] = value
     return labels
 

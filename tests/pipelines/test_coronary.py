@@ -69,12 +69,13 @@ def test_patches_are_sampled_as_in_the_paper():
     assert set(elsewhere[:, 1:].ravel()) == set(range(-20, 21, 4))
 
 
-def test_an_unseen_angiogram_from_end_to_end():
-    scan = angiogram()
-    result, truth = Engine().run("coronary", scan.volume), scan.truth["coronary_artery"]
-    assert dice(result.upright_labels > 0, truth) >= 0.8
-    assert centreline_dice(result.upright_labels > 0, truth) >= 0.85
-    assert result.findings[0]["centreline_mm"] == pytest.approx(scan.centreline_mm, rel=0.25)
+def test_unseen_angiograms_from_end_to_end():
+    scores = []
+    for scan in (angiogram(), angiogram(2001), angiogram(2002)):
+        result, truth = Engine().run("coronary", scan.volume), scan.truth["coronary_artery"]
+        scores.append([score(result.upright_labels > 0, truth) for score in (dice, centreline_dice)])
+        assert result.findings[0]["centreline_mm"] == pytest.approx(scan.centreline_mm, rel=0.25)
+    assert (np.mean(scores, axis=0) >= (0.8, 0.85)).all(), scores
     assert "not been scored on real CTA" in result.validation
 
 

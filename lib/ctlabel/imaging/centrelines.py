@@ -6,13 +6,31 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial import cKDTree
 from skimage.morphology import skeletonize
 
-from ctlabel.imaging.grid import bounding_box
+from ctlabel.imaging.grid import bounding_box, grown
+from ctlabel.imaging.mask import separate
+from ctlabel.imaging.morphology import dilate
+
+_REACH = 10  # in voxels: more than any vessel's radius
 
 
 def centreline(mask: np.ndarray) -> np.ndarray:
     """Rows of [z, y, x]."""
     box = bounding_box(mask)
-    return np.zeros((0, 3), int) if box is None else np.argwhere(skeletonize(mask[box])) + [s.start for s in box]
+    if box is None:
+        return np.zeros((0, 3), int)
+    mask = mask[box]
+    lines = skeletonize(mask).astype(bool)
+    # Thinning erases a straight vessel of even width, which has no middle voxel. At twice the size it has one.
+    for lost in separate(mask & ~dilate(lines, _REACH, 1.0)):
+        near = grown(lost.box, _REACH, mask.shape)
+        doubled = np.zeros(2 * np.array(mask[near].shape) + 1, bool)
+        doubled[1::2, 1::2, 1::2] = mask[near]
+        again = np.zeros_like(mask[near])
+        again[
+            tuple(np.minimum(np.argwhere(skeletonize(dilate(doubled, 1.8, 1.0))) // 2, np.array(again.shape) - 1).T)
+        ] = True
+        lines[near] |= again & mask[near] & ~dilate(lines[near], 1, 1.0) & dilate(lost.within(near), _REACH, 1.0)
+    return np.argwhere(lines) + [part.start for part in box]
 
 
 def centreline_length_mm(mask: np.ndarray, spacing_mm: np.ndarray) -> float:

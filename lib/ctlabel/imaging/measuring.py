@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 from scipy.spatial import ConvexHull
 
+from ctlabel.imaging.grid import Grid
 from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.resampling import resample, straight_grid
 from ctlabel.imaging.volume import Volume
 
 MIN_UPRIGHT_COSINE = 0.995
+CUT_FACE_MM2 = 500
 
 
 def measure(mask: Mask, volume: Volume) -> dict[str, Any]:
@@ -23,6 +25,17 @@ def measure(mask: Mask, volume: Volume) -> dict[str, Any]:
         "centre_lps_mm": centre_lps.round(1).tolist(),
         "centre_ijk": volume.stored_grid.to_index(centre_lps).round().astype(int).tolist(),
     }
+
+
+def is_cut(mask: Mask, grid: Grid) -> bool:
+    """Whether the edge of the scan runs through the organ."""
+    face_mm2 = grid.voxel_ml * 1000 / grid.spacing_kji
+    return any(
+        np.count_nonzero(mask.voxels.take(end, axis)) * face_mm2[axis] > CUT_FACE_MM2
+        for axis, part in enumerate(mask.box if mask else ())
+        for end, touches in ((0, part.start == 0), (-1, part.stop == grid.shape[axis]))
+        if touches
+    )
 
 
 def measure_lesion(mask: Mask, volume: Volume) -> dict[str, Any]:

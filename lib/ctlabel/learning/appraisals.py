@@ -12,20 +12,21 @@ from ctlabel.store.site import Site
 from ctlabel.store.sources import Study
 
 POOL = 200  # unlabelled studies kept appraised; more would keep a laptop busy for hours after each promotion
+SPARE_POOL = 10  # for a model that nobody uses yet
 
 
 class Appraisals:
     def __init__(self, site: Site, model: str) -> None:
         self._site, self._model = site, model
 
-    def next_due(self, version: int, labelled: Collection[str]) -> Study | None:
+    def next_due(self, version: int, labelled: Collection[str], size: int = POOL) -> Study | None:
         """Unseen studies of the pool first, then labelled ones (for their description), then outdated opinions."""
         rows = self._site.index.rows("SELECT study, stamp, version FROM appraisals WHERE model = ?", self._model)
         known = {(row["study"], row["stamp"]): row["version"] for row in rows}
         studies = sorted(self._site.studies.all(), key=lambda study: zlib.crc32(study.id.encode()))
         refused = self.refused()
-        pool = [s for s in studies if s.id not in labelled and s.id not in refused and not s.problem][:POOL]
-        done = [study for study in studies if study.id in labelled and not study.problem][:POOL]
+        pool = [s for s in studies if s.id not in labelled and s.id not in refused and not s.problem][:size]
+        done = [study for study in studies if study.id in labelled and not study.problem][:size]
         unseen = [study for study in (*pool, *done) if (study.id, study.stamp) not in known]
         return next(iter(unseen or [study for study in pool if known[study.id, study.stamp] != version]), None)
 

@@ -4,7 +4,7 @@ import logging
 
 from ctlabel.engine.engine import Engine
 from ctlabel.errors import Refusal, Unavailable
-from ctlabel.learning.appraisals import Appraisals
+from ctlabel.learning.appraisals import POOL, SPARE_POOL, Appraisals
 from ctlabel.learning.strategies import labelled_for
 from ctlabel.pipelines.common.pipeline import Case, Pipeline
 from ctlabel.store.site import Site
@@ -16,10 +16,10 @@ class Appraiser:
     def __init__(self, site: Site, engine: Engine) -> None:
         self._site, self._engine = site, engine
 
-    def appraise_one(self, pipeline: Pipeline) -> bool:
+    def appraise_one(self, pipeline: Pipeline, *, in_use: bool = True) -> bool:
         """False if none is due."""
         appraisals, version = Appraisals(self._site, pipeline.name), self._engine.served(pipeline)
-        study = appraisals.next_due(version, labelled_for(self._site, pipeline))
+        study = appraisals.next_due(version, labelled_for(self._site, pipeline), POOL if in_use else SPARE_POOL)
         if study is None:
             return False
         weights, appraisal = self._engine.weights(pipeline, version), None

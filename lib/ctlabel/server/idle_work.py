@@ -37,8 +37,9 @@ class IdleWork:
             return 1
         if self._prelabeller.prelabel_one():
             return 0.1
+        used = {pipeline.learner.name for pipeline in self._prelabeller.models_in_use()}
         for _ in range(0 if self._is_training() else len(self._turns)):
             self._turns.append(self._turns.pop(0))
-            if self._appraiser.appraise_one(self._turns[-1]):
+            if self._appraiser.appraise_one(self._turns[-1], in_use=self._turns[-1].name in used):
                 return 0.1
         return 10

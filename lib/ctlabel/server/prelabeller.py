@@ -51,12 +51,15 @@ class Prelabeller:
             return True
         return False
 
-    def _wanted(self) -> Iterator[tuple[str, Pipeline]]:
+    def models_in_use(self) -> list[Pipeline]:
         used = self._site.leases.recent_models() | {
             chooser.pipeline.name for chooser in self._choosers if chooser.pipeline
         }
         # Slicer runs the first model whenever it opens a study.
-        pipelines = [p for number, p in enumerate(self._pipelines) if not number or p.name in used]
+        return [p for number, p in enumerate(self._pipelines) if not number or p.name in used]
+
+    def _wanted(self) -> Iterator[tuple[str, Pipeline]]:
+        pipelines = self.models_in_use()
         for study, served in self._site.leases.open_studies().items():
             yield from ((study, pipeline) for pipeline in pipelines if pipeline.name not in served)
         for chooser in self._choosers:

@@ -1,5 +1,6 @@
 """The sample studies."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +16,9 @@ SPACING_MM = (1.25, 1.25, 2.0)
 
 def write_samples(folder: Path) -> list[Path]:
     """Writes those that are not there yet."""
-    makers = {f"synthetic-chest-{seed}": partial(_chest, seed) for seed in range(1, COUNT + 1)}
+    makers: dict[str, Callable[[], Volume]] = {
+        f"synthetic-chest-{seed}": partial(_chest, seed) for seed in range(1, COUNT + 1)
+    }
     makers["synthetic-cta"] = lambda: synthetic_cta(2000).volume
     makers |= {f"synthetic-liver-{seed}": partial(textured_liver, seed, 0.4 * (seed - 1)) for seed in (1, 2)}
     for name, make in makers.items():

@@ -14,7 +14,7 @@ from ctlabel.pipelines.heart.profiles import STEPS_MM, ProfileModel, Pyramid
 from ctlabel.pipelines.heart.search import ActiveShapeModel
 from ctlabel.pipelines.heart.shapes import ShapeModel
 
-PRIOR_HEARTS = 3  # what the starting model counts for beside a site's own
+PRIOR_HEARTS = 2  # what the starting model counts for beside a site's own
 VARIANTS = 6
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ctlabel.errors import Refusal
 from ctlabel.imaging.mask import Mask, separate
-from ctlabel.imaging.measuring import measure
+from ctlabel.imaging.measuring import is_cut, measure
 from ctlabel.imaging.morphology import dilate, fill_holes, largest_component
 from ctlabel.imaging.volume import Volume
 from ctlabel.pipelines.common.organs.learner import OrganLearner
@@ -21,7 +21,6 @@ from ctlabel.pipelines.liver.transforms import PlaceRegionsd
 LIVER, REGION = "liver", "liver_roi"
 MIN_LIVER_ML = 100
 MAX_BONE_AROUND = 0.25  # more is a skull
-CUT_FACE_MM2 = 500
 
 
 class LiverLearner(OrganLearner):
@@ -52,8 +51,9 @@ class Liver(Pipeline):
         labels = self._LEARNER.segment(volume, required(weights))
         data = {"image": to_meta_tensor(volume.hu, volume.grid), "liver": to_meta_tensor(labels, volume.grid)}
         regions = separate(to_array(PlaceRegionsd()(data)["regions"]))
-        findings = [{"label": LIVER, **measure(Mask.of(labels > 0), volume)}]
-        if max(map(np.count_nonzero, labels[[0, -1]])) * np.prod(volume.grid.spacing_mm[:2]) > CUT_FACE_MM2:
+        liver = Mask.of(labels > 0)
+        findings = [{"label": LIVER, **measure(liver, volume)}]
+        if is_cut(liver, volume.grid):
             notes.append("The scan does not cover the whole liver; its volume is of the part in view.")
         if not regions:
             notes.append(f"No clear parenchyma was wide enough for a region; paint {REGION} by hand.")

@@ -8,7 +8,7 @@ import numpy as np
 
 from ctlabel.errors import Refusal
 from ctlabel.imaging.mask import Mask
-from ctlabel.imaging.measuring import measure
+from ctlabel.imaging.measuring import is_cut, measure
 from ctlabel.imaging.resampling import resample
 from ctlabel.imaging.volume import Volume
 from ctlabel.metrics.overlap import dice
@@ -24,7 +24,6 @@ from ctlabel.pipelines.lung.refinement import merge, run_unet
 from ctlabel.pipelines.lung.slices import Design
 
 LABELS = ("right_lung", "left_lung")
-CUT_FACE_MM2 = 500
 
 
 def segment_lungs(volume: Volume, weights: Weights | None) -> np.ndarray:
@@ -106,7 +105,7 @@ class Lung(Pipeline):
                 notes.append(f"No aerated {spoken} was found: it is out of view, collapsed or removed.")
                 continue
             findings.append({"label": name, **measure(mask, case.volume)})
-            if _is_cut(labels, side, case.volume):
+            if is_cut(mask, case.volume.grid):
                 notes.append(f"The scan does not cover the whole {spoken}; its volume is of the part in view.")
         return Outcome(labels, findings, notes)
 
@@ -125,12 +124,3 @@ def _other_half(lungs: np.ndarray, missing_side: int) -> np.ndarray:
         return np.zeros(lungs.shape[2], bool)
     across = np.arange(lungs.shape[2])
     return across > np.median(columns) if missing_side == 1 else across < np.median(columns)
-
-
-def _is_cut(labels: np.ndarray, side: int, volume: Volume) -> bool:
-    face_mm2 = volume.grid.voxel_ml * 1000 / volume.grid.spacing_kji
-    return any(
-        np.count_nonzero(labels.take(end, axis) == side) * face_mm2[axis] > CUT_FACE_MM2
-        for axis in range(3)
-        for end in (0, -1)
-    )

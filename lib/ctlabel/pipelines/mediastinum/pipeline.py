@@ -8,7 +8,7 @@ import numpy as np
 
 from ctlabel.errors import Refusal
 from ctlabel.imaging.mask import Mask
-from ctlabel.imaging.measuring import measure
+from ctlabel.imaging.measuring import is_cut, measure
 from ctlabel.imaging.morphology import components, dilate
 from ctlabel.imaging.volume import Volume
 from ctlabel.pipelines.common.organs.learner import OrganLearner
@@ -61,9 +61,10 @@ class Mediastinum(Pipeline):
         labels = self._LEARNER.segment(case.volume, required(weights))
         masks = {organ: Mask.of(labels == value) for value, organ in enumerate(ORGANS, 1)}
         findings = [{"label": organ, **measure(mask, case.volume)} for organ, mask in masks.items() if mask]
-        return Outcome(
-            labels, findings, [f"No {organ} was found in view." for organ, mask in masks.items() if not mask]
-        )
+        notes = [f"No {organ} was found in view." for organ, mask in masks.items() if not mask]
+        if is_cut(masks["heart"], case.volume.grid):
+            notes.append("The scan does not cover the whole heart; its volume is of the part in view.")
+        return Outcome(labels, findings, notes)
 
     def validation(self, source: str) -> str:
         return "Trained on model-labelled masks of nine patients; not scored on outlines that a person drew."

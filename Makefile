@@ -1,6 +1,7 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 STUDIES ?= sample-data
 PORT ?= 8000
+JOBS ?= 2
 VENV := .venv
 BIN := $(VENV)/bin
 
@@ -19,7 +20,7 @@ ifeq ($(STUDIES),sample-data)
 endif
 
 test: $(VENV)/.dev-installed
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest -n $(JOBS) $(ARGS)
 
 test-slicer: $(VENV)/.dev-installed .venv-slicer/.installed
 	$(BIN)/python -m pytest -m slicer

@@ -1,6 +1,7 @@
 """Vesselness, the V-Net and the V-Net with its CRF on unseen synthetic angiograms; and the CRF's speed."""
 
 import time
+from dataclasses import asdict
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from ctlabel.pipelines.coronary import crf, crf_worker
 from ctlabel.pipelines.coronary.network import vessel_chances
 from ctlabel.pipelines.coronary.pipeline import CoronaryLearner, segment_arteries
 from ctlabel.pipelines.coronary.region import heart_region
+from ctlabel.pipelines.coronary.tuning import CHOICES
 from recipes.cta_data import FIRST_TEST_SEED, cta
 
 CASES = 8
@@ -28,7 +30,12 @@ def accuracy(weights: Weights) -> None:
             scan.truth["coronary_artery"],
         )
         for name, rows in scores.items():
-            found = segment_arteries(case, None if name == "Vesselness" else weights, crf="CRF" in name).labels > 0
+            found = (
+                segment_arteries(
+                    case, None if name == "Vesselness" else weights, crf="yes" if "CRF" in name else "no"
+                ).labels
+                > 0
+            )
             rows.append(
                 [dice(found, truth), centreline_dice(found, truth), hd95_mm(found, truth, scan.volume.grid.spacing_kji)]
             )
@@ -39,7 +46,7 @@ def accuracy(weights: Weights) -> None:
 
 
 def crf_speed(weights: Weights) -> None:
-    scan, settings = cta(FIRST_TEST_SEED), crf.CrfSettings(**weights.settings["crf"] or {})
+    scan, settings = cta(FIRST_TEST_SEED), crf.CrfSettings(**weights.settings["crf"])
     region = heart_region(scan.volume, scan.truth["heart"])
     chances, spacing = vessel_chances(region.hu, region.inside, region.blood_hu, weights), region.grid.spacing_kji
     started = time.perf_counter()
@@ -59,5 +66,7 @@ def crf_speed(weights: Weights) -> None:
 
 if __name__ == "__main__":
     shipped = Weights.load(CoronaryLearner.shipped)
-    crf_speed(shipped)
-    accuracy(shipped)
+    print("Tuning chose the CRF:", shipped.settings["crf"])
+    with_crf = Weights(shipped.tensors, {**shipped.settings, "crf": shipped.settings["crf"] or asdict(CHOICES[0])})
+    crf_speed(with_crf)
+    accuracy(with_crf)

@@ -13,36 +13,35 @@ from ctlabel.engine.engine import Engine
 from ctlabel.pipelines.common.contrast import without_contrast
 from ctlabel.pipelines.common.pipeline import Case, Example
 from ctlabel.pipelines.common.stored_examples import stored_examples
-from ctlabel.pipelines.common.training import Budget, adam
+from ctlabel.pipelines.common.training import Budget
 from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.lymph_node.examples import inserted_example, node_example
 from ctlabel.pipelines.lymph_node.fitting import fit_views
-from ctlabel.pipelines.lymph_node.pipeline import LymphNode
 from ctlabel.pipelines.lymph_node.search import Search, search_of
 from ctlabel.synthetic.chest import synthetic_chest
 from recipes.lung import TRAINING
 from recipes.organ_masks import labelled_scan
 from recipes.public_data import PIPELINE_FOLDER, WORK
 
-COPIES, STEPS, MORE_STEPS = 32, 12000, 6000
+COPIES, STEPS = 32, 12000
 # 0007 has a mass behind the upper trachea and nodes at the right hilum, which must not be taught as negatives.
 DISEASED_MM = {"LIDC-IDRI-0007": (((185, 110, 283), (240, 175, 360)), ((130, 105, 195), (185, 150, 255)))}
 
 
-def search_in(name: str, *, served: bool = False) -> Search:
-    """`served` takes the organs from the `mediastinum` model, so that what it leaves out becomes negatives."""
+def search_in(name: str) -> Search:
     if name.startswith("synthetic"):
         chest = synthetic_chest(900)
         return search_of(Case(chest.volume, chest.truth))
     volume, masks = labelled_scan(name)
-    search = search_of(Case(volume, Engine().structures(LymphNode(), volume, None) | ({} if served else masks)))
+    lungs = Engine().run("lung", volume).upright_labels
+    search = search_of(Case(volume, {**masks, "right_lung": lungs == 1, "left_lung": lungs == 2}))
     for corners in DISEASED_MM.get(name, ()):
         search.region[search.grid.box_around(np.add(corners, volume.grid.origin_lps_mm))] = False
     return search
 
 
-def copies_of(name: str, count: int, *, served: bool = False) -> Iterator[Example]:
-    rng, search = np.random.default_rng(int(name[-3:])), search_in(name, served=served)
+def copies_of(name: str, count: int) -> Iterator[Example]:
+    rng, search = np.random.default_rng(int(name[-3:])), search_in(name)
     nothing = np.zeros(search.hu.shape, bool)
     versions = [search, replace(search, hu=without_contrast(search.hu, rng))]
     versions.append(replace(search, hu=(versions[0].hu + 2 * versions[1].hu) / 3))
@@ -56,14 +55,7 @@ def trained(views: str) -> Weights:
     examples: list[Example] = []
     for name, count in {**dict.fromkeys(TRAINING, COPIES), "synthetic-900": 4}.items():
         examples += stored_examples(WORK / "node-examples" / name, lambda: copies_of(name, count))  # noqa: B023
-    folder = WORK / "node-checkpoints" / views
-    published = fit_views(examples, None, views, Budget(steps=STEPS, checkpoints=folder))
-    # In so few steps the paper's schedule leaves unenhanced vessels unlearnt.
-    for name in TRAINING:
-        examples += stored_examples(WORK / "node-examples" / f"{name}-served", lambda: copies_of(name, 0, served=True))  # noqa: B023
-    return fit_views(
-        examples, published, views, Budget(steps=MORE_STEPS, seed=1, checkpoints=folder / "more"), adam(1e-3)
-    )
+    return fit_views(examples, None, views, Budget(steps=STEPS, checkpoints=WORK / "node-checkpoints" / views))
 
 
 if __name__ == "__main__":

@@ -117,9 +117,9 @@ def test_the_result_comes_without_the_crf_if_it(fault, monkeypatch, tmp_path):
 
 
 def test_tuning_never_takes_a_crf_that_erases_thin_branches():
-    scores = np.array([[0.85, 0.9]] + [[0.95, 0.89]] * len(CHOICES))
+    scores = np.array([[[0.85, 0.9]] + [[0.95, lines]] * len(CHOICES) for lines in (0.99, 0.89)])
     assert best_choice(scores) is None
-    scores[2] = (0.86, 0.9)
+    scores[1, 2] = (0.86, 0.9)
     assert best_choice(scores) == CHOICES[1]
 
 

@@ -26,7 +26,7 @@ from ctlabel.pipelines.coronary.network import coronary_example, fit_vnet, vesse
 from ctlabel.pipelines.coronary.region import HeartRegion, check_thickness, heart_region
 from ctlabel.pipelines.coronary.transforms import DenseCRFd, Vesselnessd
 from ctlabel.pipelines.coronary.trees import trees_in
-from ctlabel.pipelines.coronary.tuning import tuned_crf
+from ctlabel.pipelines.coronary.tuning import CHOICES, tuned_crf
 from ctlabel.pipelines.coronary.vesselness import vessels_from
 
 ARTERY = "coronary_artery"
@@ -34,7 +34,7 @@ TUNING_STUDIES = 3
 EDGE_CHANCE = 0.42  # interpolation dims a branch that is one voxel wide
 
 
-def segment_arteries(case: Case, weights: Weights | None, *, crf: bool = True) -> Outcome:
+def segment_arteries(case: Case, weights: Weights | None, *, crf: str = "tuned") -> Outcome:
     """By vesselness, if there are no weights."""
     volume, region = case.volume, heart_region(case.volume, case.structures["heart"])
     chances, notes = _chances(region, weights, crf)
@@ -54,17 +54,19 @@ def segment_arteries(case: Case, weights: Weights | None, *, crf: bool = True) -
     return Outcome(labels, findings, notes)
 
 
-def _chances(region: HeartRegion, weights: Weights | None, crf: bool) -> tuple[np.ndarray, list[str]]:
+def _chances(region: HeartRegion, weights: Weights | None, crf: str) -> tuple[np.ndarray, list[str]]:
     data = {"image": to_meta_tensor(region.hu, region.grid)}
     if weights is None:
         tubes = to_array(Vesselnessd(blood_hu=region.blood_hu)(data)["vesselness"]) * region.inside
-        return vessels_from(tubes, region.hu, region.blood_hu).astype(np.float32), []
+        return vessels_from(tubes, region.hu, region.blood_hu, region.grid.spacing_kji).astype(np.float32), []
     chances = vessel_chances(region.hu, region.inside, region.blood_hu, weights)
-    if not crf or not weights.settings["crf"]:
+    if crf == "no" or (crf == "tuned" and not weights.settings["crf"]):
         return chances, []
     try:
-        step = DenseCRFd(settings=CrfSettings(**weights.settings["crf"]))
-        return to_array(step({**data, "chances": to_meta_tensor(chances, region.grid)})["chances"]), []
+        step = DenseCRFd(settings=CrfSettings(**weights.settings["crf"]) if weights.settings["crf"] else CHOICES[0])
+        refined = to_array(step({**data, "chances": to_meta_tensor(chances, region.grid)})["chances"])
+        # The CRF hardens every chance, and the network's own place an edge more finely.
+        return np.where((refined > 0.5) == (chances > 0.5), chances, refined), []
     except Unavailable as problem:
         return chances, [f"This is the V-Net's result without the CRF. {problem}"]
 
@@ -129,12 +131,8 @@ class Coronary(Pipeline):
     suppliers = {"heart": "heart"}  # noqa: RUF012
     tubular = True
     options = (
-        Option(
-            "method",
-            "network",
-            "The V-Net with its CRF, without it, or Frangi vesselness",
-            ("network", "no_crf", "vesselness"),
-        ),
+        Option("method", "network", "The V-Net, or Frangi vesselness", ("network", "vesselness")),
+        Option("crf", "tuned", "Run the CRF if training found that it helps, always, or never", ("tuned", "yes", "no")),
     )
     learner = CoronaryLearner()
 
@@ -145,7 +143,7 @@ class Coronary(Pipeline):
         return options["method"] == "vesselness"
 
     def predict(self, case: Case, weights: Weights | None, options: Mapping[str, Any]) -> Outcome:
-        outcome = segment_arteries(case, weights, crf=options["method"] == "network")
+        outcome = segment_arteries(case, weights, crf=options["crf"])
         if not outcome.findings:
             raise Refusal(f"No coronary artery was found in {case.volume.name}; it may not be an ECG-gated angiogram.")
         return outcome

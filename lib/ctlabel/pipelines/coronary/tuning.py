@@ -21,7 +21,7 @@ CHOICES = tuple(
 
 
 def tuned_crf(examples: Sequence[Example], weights: Weights) -> CrfSettings | None:
-    """The settings that gain most, of those that lose neither Dice nor centreline Dice. None if there are none."""
+    """The settings that gain most, of those that cost no study any Dice or centreline Dice; else None."""
     if not examples or not is_installed():
         return None
     spacing, scores = np.full(3, VOXEL_MM), []
@@ -36,10 +36,10 @@ def tuned_crf(examples: Sequence[Example], weights: Weights) -> CrfSettings | No
         except Unavailable:
             return None
         scores.append([(dice(mask, truth), centreline_dice(mask, truth)) for mask in masks])
-    return best_choice(np.mean(scores, axis=0))
+    return best_choice(np.array(scores))
 
 
 def best_choice(scores: np.ndarray) -> CrfSettings | None:
-    """`scores` has a row without the CRF, then one for each of CHOICES."""
-    gains = scores - scores[0]
-    return (None, *CHOICES)[int(np.where((gains >= 0).all(axis=1), gains.sum(axis=1), -1).argmax())]
+    """`scores` is [study, choice, metric], with no CRF as the first choice."""
+    gains = scores - scores[:, :1]
+    return (None, *CHOICES)[int(np.where((gains >= 0).all(axis=(0, 2)), gains.sum(axis=(0, 2)), -1).argmax())]

@@ -3,10 +3,10 @@
 import numpy as np
 import SimpleITK as sitk
 
-from ctlabel.imaging.morphology import connected_to, dilate
+from ctlabel.imaging.morphology import connected_to, dilate, erode
 
 SCALES_MM = (0.6, 1.0, 1.6)
-STRONG, WEAK = 0.2, 0.06
+STRONG, WEAK = 0.6, 0.4
 LUMEN_SHARE = 0.45  # of the way from fat to blood
 
 
@@ -23,6 +23,14 @@ def vesselness(hu: np.ndarray, blood_hu: float, spacing_mm: np.ndarray) -> np.nd
 
 
 def vessels_from(
-    tubes: np.ndarray, hu: np.ndarray, blood_hu: float, strong: float = STRONG, weak: float = WEAK
+    tubes: np.ndarray,
+    hu: np.ndarray,
+    blood_hu: float,
+    spacing_mm: np.ndarray,
+    strong: float = STRONG,
+    weak: float = WEAK,
 ) -> np.ndarray:
-    return connected_to((tubes > weak) & (hu + 100 > LUMEN_SHARE * (blood_hu + 100)), tubes > strong)
+    """The bright voxels beside tubular ones, apart from the chambers and their ragged walls."""
+    bright = hu + 100 > LUMEN_SHARE * (blood_hu + 100)
+    bright &= ~dilate(erode(bright, 3.2, spacing_mm), 3.2 + 1.5, spacing_mm)
+    return bright & dilate(connected_to(bright & (tubes > weak), tubes > strong), 1.1, spacing_mm)

@@ -39,6 +39,9 @@ def find_nodes(volume: Volume, search: Search, weights: Weights, min_confidence:
     for number in np.argsort(-chances, kind="stable")[: np.count_nonzero(chances >= min_confidence)]:
         if taken[tuple(candidates[number])] or not (found := outline(search, candidates[number], taken)):
             continue
+        confidence = float(chances[number]) * _unlike_a_vessel(found, search)
+        if confidence < min_confidence:
+            continue
         box = grown(found.box, 3, taken.shape)
         taken[box] |= dilate(found.within(box), 2, 1.0)
         source = search.grid.cropped(box)
@@ -49,8 +52,19 @@ def find_nodes(volume: Volume, search: Search, weights: Weights, min_confidence:
         )
         if mask := Mask.of(inside & ~dilate(drawn[around], 1.8, 1.0), around):
             drawn[mask.box] |= mask.voxels
-            nodes.append(Node(mask, float(chances[number])))
-    return nodes
+            nodes.append(Node(mask, confidence))
+    return sorted(nodes, key=lambda node: -node.confidence)
+
+
+def _unlike_a_vessel(node: Mask, search: Search) -> float:
+    """1 unless it is as dense as blood; then less, the further the same tissue goes on around it."""
+    box = grown(node.box, 5, search.hu.shape)
+    inside, hu = node.within(box), ndimage.gaussian_filter(search.hu[box], (0.4, 0.8, 0.8))
+    density = np.median(hu[inside])
+    if abs(density - search.blood_hu) > ALIKE_HU:
+        return 1.0
+    around = hu[dilate(inside, 3.5, 1.0) & ~dilate(inside, 1.5, 1.0)]
+    return 0.8 * max(1 - 2 * float(np.mean(np.abs(around - density) < 25)), 0)
 
 
 def outline(search: Search, centre: np.ndarray, taken: np.ndarray) -> Mask:

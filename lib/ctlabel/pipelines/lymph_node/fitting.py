@@ -10,7 +10,7 @@ from torch.nn import functional
 from ctlabel.errors import Refusal
 from ctlabel.pipelines.common.pipeline import Example
 from ctlabel.pipelines.common.runtime import forward
-from ctlabel.pipelines.common.training import Budget, Schedule, sgd, train_network
+from ctlabel.pipelines.common.training import Budget, sgd, train_network
 from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.lymph_node.examples import STORED_SIDE
 from ctlabel.pipelines.lymph_node.network import SIDE, VIEWS, MultiViewNet, logits_of
@@ -28,10 +28,8 @@ def published_rate(epoch: float) -> float:
     return max(0.01 * 0.95 ** int(epoch), 1e-4)
 
 
-def fit_views(
-    examples: Sequence[Example], start: Weights | None, views: str, budget: Budget, schedule: Schedule | None = None
-) -> Weights:
-    """By default on the published schedule, with 200 epochs in the budget. What `start` mistakes is drawn most."""
+def fit_views(examples: Sequence[Example], start: Weights | None, views: str, budget: Budget) -> Weights:
+    """An epoch is a 200th of the budget. What `start` takes for a node and the label does not is drawn most."""
     if not any(example["searched"][0] for example in examples):
         raise Refusal(
             "Every training study is only partly annotated; at least one complete one is needed for negatives."
@@ -66,11 +64,7 @@ def fit_views(
 
     first = CONTINUING_EPOCH if start else 0
     train_network(
-        "views",
-        network,
-        batch_loss,
-        budget,
-        schedule or sgd(lambda done: published_rate(first + done * (EPOCHS - first))),
+        "views", network, batch_loss, budget, sgd(lambda done: published_rate(first + done * (EPOCHS - first)))
     )
     return Weights.of({"views": views}, views=network)
 

@@ -23,7 +23,7 @@ from ctlabel.pipelines.lymph_node.search import LUNGS, ORGANS, search_of
 NODE = "lymph_node"
 ENLARGED_MM = 10
 MIN_CONFIDENCE = {"normal": 0.28, "low": 0.5, "high": 0.18}
-THICK_SLICE_MM = 5
+THICK_SLICE_MM, ENHANCED_HU = 5, 90
 
 
 class NodeLearner(Learner):
@@ -77,12 +77,15 @@ class LymphNode(Pipeline):
         return self.at_confidence(case, required(weights), MIN_CONFIDENCE[options["sensitivity"]])
 
     def at_confidence(self, case: Case, weights: Weights, min_confidence: float) -> Outcome:
-        nodes, findings = find_nodes(case.volume, search_of(case), weights, min_confidence), []
+        search = search_of(case)
+        nodes, findings = find_nodes(case.volume, search, weights, min_confidence), []
         for node in nodes:
             size = measure_lesion(node.mask, case.volume)
             enlarged = size["short_axis_mm"] >= ENLARGED_MM
             findings.append({"label": NODE, **size, "enlarged": enlarged, "confidence": round(node.confidence, 3)})
         notes = [] if nodes else ["No node was found at this sensitivity. That does not rule one out."]
+        if search.blood_hu < ENHANCED_HU:
+            notes.append("The scan has little or no contrast, so nodes that touch vessels are often missed.")
         if (thickness := case.volume.grid.spacing_mm[2]) > THICK_SLICE_MM:
             notes.append(f"The slices are {thickness:.1f} mm apart; past {THICK_SLICE_MM} mm, nodes are unreliable.")
         return Outcome(label_map([node.mask for node in nodes], case.volume.hu.shape), findings, notes)

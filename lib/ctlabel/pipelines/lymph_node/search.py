@@ -1,6 +1,7 @@
 """A scan's mediastinum at 1 mm, with its search region and candidates."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from monai.transforms import Compose
@@ -12,10 +13,12 @@ from ctlabel.imaging.resampling import resample, straight_grid
 from ctlabel.imaging.volume import AIR_HU
 from ctlabel.pipelines.common.pipeline import Case
 from ctlabel.pipelines.common.transform import to_array, to_meta_tensor
+from ctlabel.pipelines.lymph_node.region import AORTA
 from ctlabel.pipelines.lymph_node.transforms import DiscFilterd, NodeCandidatesd, SearchRegiond
 
 LUNGS, ORGANS = ("right_lung", "left_lung"), ("heart", "aorta", "trachea", "esophagus")
 MIN_TRACHEA_ML = 1.5
+UNENHANCED_HU = 45
 MARGIN_MM = np.array([90, 60, 200])  # around the trachea: sideways, to the front, and down
 SLICE_MM = 2.5  # thinner slices are blurred to this, which most training scans have
 
@@ -29,6 +32,11 @@ class Search:
     lungs: np.ndarray
     organs: np.ndarray
     region: np.ndarray
+
+    @cached_property
+    def blood_hu(self) -> float:
+        aorta = self.hu[self.organs == AORTA]
+        return float(np.median(aorta)) if aorta.size else UNENHANCED_HU
 
     def candidates(self) -> np.ndarray:
         """Rows of [z, y, x]."""

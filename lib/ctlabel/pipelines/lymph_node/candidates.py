@@ -12,7 +12,10 @@ MIN_RESPONSE = 0.2
 CONTRAST_HU = 165
 # A disc at its best scale gives its contrast over e. The response is 1 for a node 120 HU above its fat.
 _UNIT = 120 / (WINDOW_HU[1] - WINDOW_HU[0]) / np.e
-_FIRST, _SECOND, _SAME = (np.array(k, np.float32) for k in ([-0.5, 0, 0.5], [0.25, 0, -0.5, 0, 0.25], [1]))
+_FIRST, _SECOND = np.array([-0.5, 0, 0.5]), np.outer([0, 0, 1, 0, 0], [0.25, 0, -0.5, 0, 0.25])
+_KERNELS = [
+    k.astype(np.float32) for k in (-(_SECOND + _SECOND.T) / 2, (_SECOND - _SECOND.T) / 2, np.outer(_FIRST, _FIRST))
+]
 
 
 def windowed(hu: np.ndarray) -> np.ndarray:
@@ -23,9 +26,12 @@ def disc_response(plane: np.ndarray, sigma_pixels: float) -> np.ndarray:
     """sigma^2 * l1^2 / |l2|, where the Hessian's eigenvalues are both negative and |l1| <= |l2|; else 0."""
     side = 2 * int(4 * sigma_pixels + 0.5) + 1
     smooth = cv2.GaussianBlur(plane, (side, side), sigma_pixels, borderType=cv2.BORDER_REPLICATE)
-    xx, yy, xy = (cv2.sepFilter2D(smooth, -1, *pair) for pair in ((_SECOND, _SAME), (_SAME, _SECOND), (_FIRST, _FIRST)))
-    mean, spread = -(xx + yy) / 2, cv2.magnitude((xx - yy) / 2, xy)
-    return np.float32(sigma_pixels**2) * np.maximum(mean - spread, 0) ** 2 / np.maximum(mean + spread, 1e-12)
+    # The eigenvalues are mean -+ spread, with their signs turned. Steps are in place, as memory is what takes the time.
+    mean, skew, twist = (cv2.filter2D(smooth, -1, kernel) for kernel in _KERNELS)
+    spread = cv2.magnitude(skew, twist, skew)
+    weaker = np.maximum(np.subtract(mean, spread, out=twist), 0, out=twist)
+    stronger = np.maximum(np.add(mean, spread, out=mean), 1e-12, out=mean)
+    return cv2.divide(np.square(weaker, out=weaker), stronger, weaker, sigma_pixels**2)
 
 
 def disc_filter(hu: np.ndarray, region: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:

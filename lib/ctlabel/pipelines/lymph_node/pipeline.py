@@ -22,7 +22,7 @@ from ctlabel.pipelines.lymph_node.search import LUNGS, ORGANS, search_of
 
 NODE = "lymph_node"
 ENLARGED_MM = 10
-MIN_CONFIDENCE = {"normal": 0.28, "low": 0.5, "high": 0.18}
+MIN_CONFIDENCE = {"normal": 0.35, "low": 0.5, "high": 0.18}
 THICK_SLICE_MM, ENHANCED_HU = 5, 90
 
 

@@ -1,5 +1,8 @@
 """Synthetic nodes in two real scans left out of training, findings in untouched scans, and the Hessian's speed."""
 
+from collections.abc import Callable, Iterator
+
+import cv2
 import numpy as np
 from scipy import ndimage
 from skimage.feature import hessian_matrix, hessian_matrix_eigvals
@@ -141,11 +144,14 @@ def literal_response(plane: np.ndarray, sigma: float) -> np.ndarray:
 def hessian_speed() -> None:
     volume = chest_scan(CHEST_PATIENTS[0])
     planes = candidates.windowed(search_of(Case(volume, Engine().structures(PIPELINES["lymph_node"], volume, None))).hu)
-    found: dict[object, list[np.ndarray]] = {candidates.disc_response: [], literal_response: []}
-    own, peer = (
-        seconds_of(lambda f=f: found[f].extend(f(p, s) for p in planes for s in candidates.SCALES_MM)) for f in found
-    )
-    ours, theirs = (np.array(maps)[:, 2:-2, 2:-2] for maps in found.values())
+    cv2.setNumThreads(1)
+
+    def responses(filter_: Callable[[np.ndarray, float], np.ndarray]) -> Iterator[np.ndarray]:
+        return (filter_(plane, sigma)[2:-2, 2:-2] for plane in planes for sigma in candidates.SCALES_MM)
+
+    filters = (candidates.disc_response, literal_response)
+    own, peer = (min(seconds_of(lambda f=f: sum(map(len, responses(f)))) for _ in range(3)) for f in filters)
+    ours, theirs = (np.array(list(responses(f))) for f in filters)
     print(
         f"Hessian: {own:.2f} s, scikit-image {peer:.2f} s; "
         f"largest difference {np.abs(ours - theirs).max():.1e} of {theirs.max():.2f}"

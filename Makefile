@@ -19,8 +19,14 @@ ifeq ($(STUDIES),sample-data)
 	$(BIN)/ctlabel samples sample-data
 endif
 
+# The server's trainer has the lowest priority, so other tests beside it would starve it.
 test: $(VENV)/.dev-installed
-	$(BIN)/python -m pytest -n $(JOBS) $(ARGS)
+ifdef ARGS
+	$(BIN)/python -m pytest $(ARGS)
+else
+	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal -m 'not (alone or slicer or packaging)'
+	$(BIN)/python -m pytest -m alone
+endif
 
 test-slicer: $(VENV)/.dev-installed .venv-slicer/.installed
 	$(BIN)/python -m pytest -m slicer

@@ -38,6 +38,7 @@ def labelled_site(folder, swapped_in_training=False):
 
 
 @pytest.mark.parametrize("convention", [with_main_bronchi, without_the_hila])
+@pytest.mark.alone
 def test_the_served_model_comes_to_follow_a_correction(tmp_path, convention):
     outcome = follow_convention(convention, tmp_path, SPACING_MM, train_seconds=3600, train_steps=250)
     assert outcome.source == "site", outcome.verdict
@@ -64,6 +65,7 @@ def test_wrong_labels_are_not_promoted_and_a_bad_study_is_named(tmp_path, ctlabe
     assert ctlabel.predict("lung", tmp_path / "p0.nrrd", studies=tmp_path).source == "shipped"
 
 
+@pytest.mark.alone
 def test_a_kill_in_mid_training_changes_nothing_and_the_run_resumes(tmp_path):
     site = labelled_site(tmp_path / "studies")
     server = Server(site.folder, tmp_path / "log", models="lung")

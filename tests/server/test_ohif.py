@@ -36,6 +36,7 @@ def ohif(orthanc, tmp_path):
 
 
 @pytest.mark.parametrize("numbered_downwards", [False, True])
+@pytest.mark.alone
 def test_run_correct_submit_resume_move_on_and_train(orthanc, ohif, tmp_path, numbered_downwards):
     scan = chest(5, nodules_mm=(22,))
     grid, nodule = scan.volume.grid, scan.nodule_centres_lps_mm[0]

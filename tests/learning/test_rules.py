@@ -10,7 +10,7 @@ from ctlabel.learning.planning import new_corrections
 from ctlabel.learning.promotion import HeldOutScore, judge
 from ctlabel.learning.selection import most_informative
 from ctlabel.learning.splits import place_patients, split_studies
-from ctlabel.learning.strategies import next_unlabelled
+from ctlabel.learning.strategies import Chooser, next_unlabelled
 from ctlabel.pipelines.common.pipeline import Appraisal
 from ctlabel.store.rules import Base
 from tests.support.scans import block, small_scan, write
@@ -86,11 +86,14 @@ def test_a_doubtful_twin_of_a_labelled_study_loses_to_a_doubtful_stranger():
 
 
 def test_the_strategy_uses_appraisals_and_skips_what_the_model_refuses(six):
-    assert next_unlabelled(six, "ann", LUNG, informative=True) in "abcdef"
+    assert next_unlabelled(six, "ann", Chooser(LUNG, informative=True)) in "abcdef"
     six.index.change("DELETE FROM leases")
     appraisals = Appraisals(six, "lung")
     for doubt, study in enumerate(six.studies.all()):
         appraisals.put(study, 0, Appraisal(doubt / 10, [1.0]) if study.id != "f" else None)
-    assert [next_unlabelled(six, f"annotator {n}", LUNG, informative=True) for n in range(6)] == [*"edcba", None]
+    assert [next_unlabelled(six, f"annotator {n}", Chooser(LUNG, informative=True)) for n in range(6)] == [
+        *"edcba",
+        None,
+    ]
     assert appraisals.next_due(0, set()) is None
     assert appraisals.next_due(1, set()).id in "abcde"

@@ -43,7 +43,7 @@ def test_correct_submit_restart_and_resume_on_the_reference_series(public_data, 
         ann.client.next_sample("resume", {})
         heart = np.zeros_like(corrected)
         heart[50:60, 200:230, 270:300] = 4
-        assert ann.submit(study, heart, scan, [*names, "Heart"])["recorded"] == {"heart": "edited"}
+        assert ann.submit(study, heart, scan, [*names[:2], "lung_nodule", "Heart"])["recorded"] == {"heart": "edited"}
         assert set(bo.submit(study, array(bo.run("lung", study)[0]), scan, names)["recorded"].values()) == {"accepted"}
         saved, saved_names = bo.run("saved", study)
         assert np.array_equal(array(saved), np.where(heart, saved_names.index("heart") + 1, corrected))

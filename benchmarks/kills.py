@@ -19,7 +19,7 @@ def kill_during_saves(kills: int, folder: Path) -> tuple[int, int]:
     """How many submits were acknowledged, and how many of those are not in the store, voxel for voxel."""
     scan = small_scan()
     write(scan, folder / "studies" / "a.nii.gz")
-    server = Server(folder / "studies", folder / "log", retrain_after=0)
+    server = Server(folder / "studies", folder / "log", retrain_after=0, models="lung")
     acknowledged: list[np.ndarray] = []
 
     def save_until_killed(seed: int, saving: threading.Event) -> None:

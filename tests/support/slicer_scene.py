@@ -53,7 +53,9 @@ class Scene:
 
     def move_box(self, source, target, centre_ras):
         """Loads the first box, turns and moves it, and saves it as the plugin does. Returns where it was."""
-        storage, node = (self.scene.AddNewNodeByClass(f"vtkMRMLMarkupsROI{kind}Node") for kind in ("JsonStorage", ""))
+        storage, node = slicer.vtkMRMLMarkupsROIJsonStorageNode(), slicer.vtkMRMLMarkupsROINode()
+        for one in (storage, node):
+            self.scene.AddNode(one)
         storage.SetFileName(source)
         assert storage.ReadData(node)
         was, turn = [list(node.GetCenter()), list(node.GetSize())], vtk.vtkTransform()

@@ -40,7 +40,7 @@ class Crop:
 
 
 def crops(*roles: str) -> list[Crop]:
-    with (DATA / "nodule-crops" / "nodules.csv").open(newline="") as table:
+    with (DATA / "nodule-crops" / "nodules.csv").open(encoding="utf-8", newline="") as table:
         every = [
             Crop(row["case"], row["patient_id"], float(row["diameter_mm"]), _mean(row["texture"]) <= 2)
             for row in csv.DictReader(table)
@@ -56,7 +56,7 @@ def crop_examples(role: str) -> list[Example]:
 
 def scan_nodules(patient: str, volume: Volume) -> tuple[np.ndarray, list[int]]:
     """One value for each nodule, and the values that three or more readers outlined."""
-    with (DATA / "lidc" / "nodules.csv").open(newline="") as table:
+    with (DATA / "lidc" / "nodules.csv").open(encoding="utf-8", newline="") as table:
         agreed = [
             int(r["nodule_id"]) for r in csv.DictReader(table) if r["case"] == patient and int(r["n_readers"]) >= 3
         ]

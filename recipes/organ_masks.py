@@ -21,7 +21,7 @@ from ctlabel.synthetic.shapes import Space
 from recipes.public_data import CHEST_PATIENTS, DATA, WORK, chest_scan
 
 ORGANS = ("heart", "aorta", "trachea", "esophagus", "liver")
-GUIDES = tomllib.loads(Path(__file__).with_name("organ_guides.toml").read_text())
+GUIDES = tomllib.loads(Path(__file__).with_name("organ_guides.toml").read_text(encoding="utf-8"))
 SPACING_MM = np.array([2.5, 1.0, 1.0])
 
 

@@ -19,21 +19,21 @@ print(ctlabel.predict("bone", "studies/0.nrrd", studies="studies").version)
 
 
 def test_the_page_gives_a_model_that_retrains(tmp_path):
-    page = (REPOSITORY / "docs" / "adding-a-model.md").read_text()
+    page = (REPOSITORY / "docs" / "adding-a-model.md").read_text(encoding="utf-8")
     structure, pipeline, recipe = re.findall(r"```(?:python|text)\n(.*?)```", page, re.DOTALL)
     package = shutil.copytree(
         REPOSITORY / "lib" / "ctlabel", tmp_path / "ctlabel", ignore=shutil.ignore_patterns("*.safetensors")
     )
 
     def edit(name, old, new):
-        (package / name).write_text((package / name).read_text().replace(old, new, 1))
+        (package / name).write_text((package / name).read_text(encoding="utf-8").replace(old, new, 1), encoding="utf-8")
 
     edit("structures.py", "STRUCTURES = (\n", f"STRUCTURES = (\n{structure}")
     edit("engine/registry.py", "\nPIPELINES", "from ctlabel.pipelines.bone.pipeline import Bone\nPIPELINES")
     edit("engine/registry.py", "Lung(),", "Lung(), Bone(),")
     (package / "pipelines" / "bone").mkdir()
     (package / "pipelines" / "bone" / "__init__.py").touch()
-    (package / "pipelines" / "bone" / "pipeline.py").write_text(pipeline)
+    (package / "pipelines" / "bone" / "pipeline.py").write_text(pipeline, encoding="utf-8")
     labelled_site(tmp_path / "studies", {str(n): (small_scan(n), {"bone": small_scan(n).hu > 200}) for n in range(4)})
     printed = subprocess.check_output(
         [sys.executable, "-c", recipe + TRY_IT],

@@ -41,7 +41,7 @@ def test_an_installed_copy_predicts_and_serves(tmp_path, route):
 
     scan = write(chest().volume, tmp_path / "studies" / "ct.nii.gz")
     run(bin_folder / "ctlabel", "predict", "lung_nodule", scan, "-o", "out.nii.gz", cwd=tmp_path)
-    assert json.loads((tmp_path / "out.json").read_text())["source"] == "shipped"
+    assert json.loads((tmp_path / "out.json").read_text(encoding="utf-8"))["source"] == "shipped"
     with Server(scan.parent, tmp_path / "log", command=[str(bin_folder / "ctlabel"), "serve"]) as server:
         findings = requests.post(f"{server.url}/infer/lung?image=ct&output=json").json()["findings"]
     assert [finding["label"] for finding in findings] == ["right_lung", "left_lung"]

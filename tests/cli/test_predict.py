@@ -31,7 +31,7 @@ def test_predict_writes_a_label_map_on_the_inputs_grid_and_a_summary(ctlabel_com
         True,
         sitk.sitkUInt8,
     )
-    summary = json.loads((out.parent / "lungs.v1.json").read_text())
+    summary = json.loads((out.parent / "lungs.v1.json").read_text(encoding="utf-8"))
     assert (summary["model"], summary["source"], summary["label_names"]) == (
         "lung",
         "classical",

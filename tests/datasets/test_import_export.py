@@ -65,7 +65,7 @@ def test_nnunet_never_gets_an_unannotated_structure_as_background(ctlabel_comman
     site.import_segments("b", {"right_lung": LUNG}, author="ann", source="test")
     status, text = ctlabel_command("export", tmp_path / "out", "--format", "nnunet", "--studies", site.folder)
     assert (status, "Left out b: it has no complete label of lung_nodule" in text) == (1, True)
-    assert json.loads((tmp_path / "out" / "dataset.json").read_text())["numTraining"] == 1
+    assert json.loads((tmp_path / "out" / "dataset.json").read_text(encoding="utf-8"))["numTraining"] == 1
     assert np.array_equal(array(tmp_path / "out" / "labelsTr" / "a.nii.gz"), array(LABEL))
     assert "is not empty" in ctlabel_command("export", tmp_path / "out", "--studies", site.folder)[1]
 

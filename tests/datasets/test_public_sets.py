@@ -99,5 +99,7 @@ def test_evaluate_gives_the_lymph_node_papers_froc_table(tmp_path, ctlabel_comma
         {"c": (scan.volume, {n: scan.truth[n] for n in (*PIPELINES["lymph_node"].needs, "lymph_node")})},
     )
     assert ctlabel_command("evaluate", "lymph_node", "--studies", tmp_path / "site", "-o", tmp_path / "out")[0] == 0
-    rows = [line.split(",")[:2] for line in (tmp_path / "out" / "froc.csv").read_text().splitlines()[3:]]
+    rows = [
+        line.split(",")[:2] for line in (tmp_path / "out" / "froc.csv").read_text(encoding="utf-8").splitlines()[3:]
+    ]
     assert rows == [["3", "1.0"], ["6", "1.0"], ["9", "1.0"]]

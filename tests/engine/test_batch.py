@@ -41,7 +41,7 @@ def test_a_killed_worker_loses_nothing_and_a_second_run_does_no_work(tmp_path):
     for name in ("scan-000", "scan-004", "scan-011"):
         alone = ctlabel.predict("lung", tmp_path / "scans" / f"{name}.nii")
         assert np.array_equal(array(tmp_path / "out" / f"{name}.nii.gz"), array(alone.image()))
-        assert json.loads((tmp_path / "out" / f"{name}.json").read_text()) == alone.summary()
+        assert json.loads((tmp_path / "out" / f"{name}.json").read_text(encoding="utf-8")) == alone.summary()
         assert float(summary(tmp_path / "out")[name]["left_lung_volume_ml"]) == alone.findings[1]["volume_ml"]
 
 

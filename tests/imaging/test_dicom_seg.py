@@ -105,7 +105,7 @@ def test_predict_writes_a_seg_that_is_never_taken_for_a_label(ctlabel_command, t
     voxels, attributes = read_with_dcmqi(tmp_path / "out.dcm", volume.grid)
     assert voxels["left_lung"][chest().truth["left_lung"]].mean() > 0.97
     assert attributes["left_lung"]["SegmentAlgorithmType"] == "AUTOMATIC"
-    assert json.loads((tmp_path / "out.json").read_text())["model"] == "lung"
+    assert json.loads((tmp_path / "out.json").read_text(encoding="utf-8"))["model"] == "lung"
     status, text = ctlabel_command("import", tmp_path / "out.dcm", "--studies", tmp_path / "studies")
     assert (status, "drawn by a machine" in text) == (1, True)
     status, text = ctlabel_command("predict", "lung", write(volume, tmp_path / "ct.nrrd"), "-o", tmp_path / "no.dcm")

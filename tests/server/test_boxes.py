@@ -76,7 +76,7 @@ def test_masks_and_boxes_both_train_and_neither_displaces_the_other(site, tmp_pa
     assert [box["size"] for box in stored] == [[3, 4, 6]] * 2
     assert set(client.get("/datastore/?output=all").json()["objects"]["a"]["labels"]) == {"final", "boxes"}
     assert ctlabel_command("export", "-o", tmp_path / "out", "--studies", site.folder)[0] == 0
-    assert json.loads((tmp_path / "out/labels/boxes/a.mrk.json").read_text())["markups"] == stored
+    assert json.loads((tmp_path / "out/labels/boxes/a.mrk.json").read_text(encoding="utf-8"))["markups"] == stored
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def test_a_cohort_is_graded_and_the_model_is_withdrawn_when_its_grades_turn_out_
     assert aucs["Majority class"] == 0.5
     assert {"Mean HU", "LBP", "LGBPHS", "MSDNP, blocks 11", "MSDNP, scales 1", "MSDNP, components 5"} < aucs.keys()
 
-    header, *rows = (line.split(",") for line in table.read_text().splitlines())
+    header, *rows = (line.split(",") for line in table.read_text(encoding="utf-8").splitlines())
     ids = np.random.default_rng(0).permutation([row[0] for row in rows])
     table.write_text("\n".join(map(",".join, [header, *([one, *row[1:]] for one, row in zip(ids, rows, strict=True))])))
     site.labs.add(read_labs(table)[0])

@@ -1,3 +1,4 @@
+import locale
 import socket
 
 import numpy as np
@@ -86,6 +87,15 @@ def test_the_proxy_keeps_its_query_and_only_reads(orthanc):
     assert "import" not in client.get("/ohif/ctlabel/%2e%2e/app.py").text.replace("import(", "")
 
 
+def test_the_viewer_is_served_whatever_the_locale(orthanc):
+    client, before = in_process(orthanc.folder), locale.setlocale(locale.LC_CTYPE)
+    locale.setlocale(locale.LC_CTYPE, "C")  # as ITK leaves it after writing DICOM
+    try:
+        assert not client.get("/ohif/3933.css").text.isascii()
+    finally:
+        locale.setlocale(locale.LC_CTYPE, before)
+
+
 def test_sending_twice_stores_once_and_a_seg_is_no_study(orthanc, tmp_path):
     uid, client = load(orthanc, small_scan(), "P").SeriesInstanceUID, in_process(orthanc.folder)
     put_label(
@@ -119,7 +129,7 @@ def test_a_label_submitted_while_the_pacs_is_down_arrives_later(orthanc, tmp_pat
         wait_for(lambda: not slicer.client.info()["pacs"]["waiting"], 120, "the label to be sent")
     voxels, _ = read_with_dcmqi(segs_in(orthanc, tmp_path)[0], volume.grid)
     assert np.array_equal(voxels["right_lung"] + 2 * voxels["left_lung"], corrected)
-    assert orthanc.credentials[1] not in (tmp_path / "log").read_text()
+    assert orthanc.credentials[1] not in (tmp_path / "log").read_text(encoding="utf-8")
 
 
 def test_a_folder_is_loaded_once_and_orthanc_listens_on_loopback_only(orthanc, site):

@@ -58,7 +58,9 @@ def read_with_dcmqi(path, upright):
     ]
     subprocess.run(command, check=True, capture_output=True)
     voxels, attributes, geometry = {}, {}, (upright.origin_lps_mm, upright.spacing_mm, upright.direction)
-    for number, group in enumerate(json.loads((folder / "meta.json").read_text())["segmentAttributes"], 1):
+    for number, group in enumerate(
+        json.loads((folder / "meta.json").read_text(encoding="utf-8"))["segmentAttributes"], 1
+    ):
         image = sitk.Resample(
             sitk.ReadImage(folder / f"{number}.nrrd"),
             upright.size_ijk,

@@ -85,7 +85,7 @@ class Server:
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(self._command, stdout=log, stderr=log, env=self._env, cwd=self.log.parent)
         wait_for(lambda: self.process.poll() is not None or answers(self.url), 180, "the server")
-        assert self.process.poll() is None, self.log.read_text()[-3000:]
+        assert self.process.poll() is None, self.log.read_text(encoding="utf-8")[-3000:]
         return self
 
     def kill(self):

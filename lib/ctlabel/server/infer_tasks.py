@@ -67,7 +67,7 @@ class SiteTask(InferTask):
         with tempfile.NamedTemporaryFile(prefix="ctlabel-", suffix=".json" if as_boxes else extension) as reserved:
             path = Path(reserved.name)
         if as_boxes:
-            path.write_text(result.markups())
+            path.write_text(result.markups(), encoding="utf-8")
         else:
             write_labels(result.upright_labels, result.volume.stored_grid, result.label_names, path, durable=False)
         return str(path), result.summary()

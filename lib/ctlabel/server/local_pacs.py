@@ -17,7 +17,7 @@ from ctlabel.store.site import Site
 def load_folder(orthanc: Orthanc, site: Site) -> Iterator[str]:
     """DICOM series go in as they are, and image files are converted. Yields a line for each study that is new."""
     record = orthanc.folder / "cache" / "loaded.json"
-    loaded = json.loads(record.read_text()) if record.exists() else {}
+    loaded = json.loads(record.read_text(encoding="utf-8")) if record.exists() else {}
     site.studies.refresh()
     patients = site.patients()
     for study in site.studies.all():

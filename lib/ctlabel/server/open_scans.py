@@ -54,7 +54,7 @@ class OpenScans:
         if not re.fullmatch("[0-9a-f]{32}", scan_id) or not record.exists():
             raise NotFound("The uploaded copy of this scan has expired. Submit your work, or open the scan again.")
         record.parent.touch()
-        return OpenScan(**json.loads(record.read_text()))
+        return OpenScan(**json.loads(record.read_text(encoding="utf-8")))
 
     def volume(self, scan: OpenScan) -> Volume:
         last = self._last
@@ -70,7 +70,7 @@ class OpenScans:
         self._site.leases.rename(stand_in(volume), study)
         was_open = False
         for record in self._folder.glob("*/scan.json"):
-            scan = OpenScan(**json.loads(record.read_text()))
+            scan = OpenScan(**json.loads(record.read_text(encoding="utf-8")))
             if scan.fingerprint == volume.fingerprint:
                 was_open |= scan.client == client and not scan.submitted
                 self._write(replace(scan, study=study, submitted=scan.submitted or scan.client == client))

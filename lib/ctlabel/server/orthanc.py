@@ -111,7 +111,7 @@ class Orthanc:
         pacs = {"url": f"{self.url}/dicom-web", "username": self.credentials[0], "password": self._password}
         for name, settings in (("orthanc.json", orthanc), (SETTINGS_NAME, pacs)):
             (self.folder / name).touch(0o600)
-            (self.folder / name).write_text(json.dumps(settings, indent=2))
+            (self.folder / name).write_text(json.dumps(settings, indent=2), encoding="utf-8")
         return self.folder / "orthanc.json"
 
 

@@ -53,7 +53,9 @@ class Index:
                 return
             if any(state.glob("masks/*/*.nrrd")):
                 raise Refusal(f"{self.path} is missing or empty, but {state} holds labels; restore it from a backup.")
-            for statement in resources.files(__package__).joinpath("schema.sql").read_text().split(";\n"):
+            for statement in (
+                resources.files(__package__).joinpath("schema.sql").read_text(encoding="utf-8").split(";\n")
+            ):
                 connection.execute(statement)
             connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 

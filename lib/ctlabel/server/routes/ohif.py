@@ -34,10 +34,10 @@ def ohif(request: Request, user: Viewer, path: str) -> Response:
     folder, name = (ADD_ON, path.removeprefix("ctlabel/")) if path.startswith("ctlabel/") else (BUNDLE, path)
     is_plain_name = re.fullmatch(r"(\w[\w.@-]*/)*\w[\w.@-]*", name) and len(name) < 200
     if not (is_plain_name and (folder / name).is_file()) or name == "index.html":
-        page = _OUTSIDE_TAGS.sub("", (BUNDLE / "index.html").read_text())
+        page = _OUTSIDE_TAGS.sub("", (BUNDLE / "index.html").read_text(encoding="utf-8"))
         # Deferred scripts run in order, so the add-on has changed OHIF's settings before OHIF reads them.
         return HTMLResponse(page.replace("<script defer", f"{_OWN_TAGS}<script defer", 1), headers=_OWN_HOST_ONLY)
     if name.endswith(".css"):
-        return Response(_OUTSIDE_IMPORTS.sub("", (folder / name).read_text()), media_type="text/css")
+        return Response(_OUTSIDE_IMPORTS.sub("", (folder / name).read_text(encoding="utf-8")), media_type="text/css")
     media_type = {".js": "text/javascript", ".wasm": "application/wasm"}.get(Path(name).suffix)
     return FileResponse(folder / name, headers=_OWN_HOST_ONLY, media_type=media_type)

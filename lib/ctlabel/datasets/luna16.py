@@ -10,7 +10,7 @@ import numpy as np
 
 from ctlabel.datasets.cases import LabelledCase
 from ctlabel.errors import Refusal
-from ctlabel.imaging.grid import grown
+from ctlabel.imaging.boxes import LesionBox
 from ctlabel.imaging.label_files import Segments
 from ctlabel.imaging.mask import EMPTY, Mask
 from ctlabel.imaging.volume import Volume
@@ -65,11 +65,4 @@ def _segments(nodules: Sequence[np.ndarray], excluded: Sequence[np.ndarray], vol
 
 
 def _ball(ball: np.ndarray, volume: Volume) -> Mask:
-    """It always holds the voxel at its centre, however thick the slices."""
-    centre, spacing = volume.grid.to_index(ball[:3])[::-1], volume.grid.spacing_kji
-    nearest = centre.round().astype(int)
-    if not ((nearest >= 0) & (nearest < volume.hu.shape)).all():
-        return EMPTY
-    box = grown(tuple(slice(n, n + 1) for n in nearest), ball[3] / 2 / spacing, volume.hu.shape)
-    squared = sum(((axis - c) * mm) ** 2 for axis, c, mm in zip(np.ogrid[box], centre, spacing, strict=True))
-    return Mask.of(squared <= max((ball[3] / 2) ** 2, np.min(squared)), box)
+    return LesionBox(tuple(ball[:3]), (ball[3],) * 3).ellipsoid(volume.grid)

@@ -14,17 +14,15 @@ from ctlabel.learning.runs import Run, Runs
 from ctlabel.learning.trainer import Trainer
 from ctlabel.pipelines.common.pipeline import Case, Pipeline
 from ctlabel.pipelines.liver.grading import GradeLearner
-from ctlabel.pipelines.nodule.pipeline import LungNodule
 from ctlabel.store.site import Site
 
 
 def training_case(engine: Engine, site: Site, pipeline: Pipeline, study: str) -> Case:
-    """A crop with no lungs in view can still teach a nodule's outline."""
     volume = site.studies.volume(study, keep=False)
     try:
         return Case(volume, engine.structures(pipeline, volume, study))
     except Refusal:
-        if pipeline.name != LungNodule.name:
+        if not pipeline.learner.learns_from_crops:
             raise
         return Case(volume, {name: np.zeros(volume.hu.shape, bool) for name in pipeline.needs})
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from safetensors.torch import save
@@ -18,7 +19,7 @@ def fit_together(
 ) -> Weights:
     """Examples go to the others as paths, so all need the state folder."""
     distributed.from_first(
-        (learner, examples, Weights(start.tensors, start.settings), settings, budget.reporting_to(_ignore))
+        (learner, examples, Weights(start.tensors, start.settings), settings, replace(budget, report=_ignore))
     )
     return _checked(learner.fit(examples, start, settings, budget))
 

@@ -117,6 +117,7 @@ class Learner(ABC):
     options: ClassVar[tuple[Option, ...]] = ()
     learns: ClassVar[tuple[str, ...]] = ()  # the labels that train it, if not all of its pipeline's
     also_reads: ClassVar[tuple[str, ...]] = ()  # structures that qualify a label without being one
+    learns_from_crops: ClassVar[bool] = False  # what it needs is given empty where that is out of view
     default_seconds: ClassVar[int] = 180
     accepted_margin: ClassVar[float] = 0.01  # how far the score on accepted labels may fall in a promoted version
 

@@ -28,9 +28,6 @@ class Budget:
     checkpoints: Path | None = None
     report: Callable[[float], None] = lambda done: None
 
-    def reporting_to(self, report: Callable[[float], None]) -> "Budget":
-        return replace(self, report=report)
-
     def part(self, start: float, end: float) -> "Budget":
         """The stretch between two shares of the budget, for a model with several networks."""
         share, report = end - start, self.report
@@ -44,10 +41,18 @@ class Budget:
 
 @dataclass(frozen=True)
 class Schedule:
-    """An optimizer, and its learning rate for each share of the budget that is done."""
+    """An optimizer, and its learning rate for each share of the budget that is done.
+
+    From the share `settled_from` on, batch norm keeps its statistics and dropout is off: where a batch is a patch or
+    two, it cannot stand for a scan.
+    """
 
     optimizer: Callable[[Iterable[torch.nn.Parameter]], torch.optim.Optimizer]
     rate: Callable[[float], float]
+    settled_from: float = 1
+
+    def settling_at(self, share: float) -> "Schedule":
+        return replace(self, settled_from=share)
 
 
 def adam(rate: float, *, weight_decay: float = 0.01, betas: tuple[float, float] = (0.9, 0.99)) -> Schedule:
@@ -66,7 +71,7 @@ def train_network(
     name: str, network: torch.nn.Module, batch_loss: distributed.BatchLoss, budget: Budget, schedule: Schedule
 ) -> int:
     """Returns the number of steps taken. Under `torchrun`, each process draws its own batches."""
-    on_device(network).train()
+    on_device(network)
     optimizer, rank = schedule.optimizer(network.parameters()), distributed.rank()
     checkpoint = budget.checkpoints / f"{name}.safetensors" if budget.checkpoints else None
     step, spent = _resume(checkpoint, network, optimizer) if checkpoint and checkpoint.exists() else (0, 0.0)
@@ -75,6 +80,7 @@ def train_network(
     while (done := distributed.from_first(max(step / budget.steps, spent / budget.seconds))) < 1:
         started = time.monotonic()
         budget.report(done)
+        network.train(done < schedule.settled_from)
         for group in optimizer.param_groups:
             group["lr"] = schedule.rate(done)
         loss = batch_loss(np.random.default_rng([budget.seed, step, rank]))

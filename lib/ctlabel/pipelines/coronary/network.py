@@ -21,7 +21,7 @@ TILE, TILE_MARGIN = 96, 8  # the network is convolutional, so larger tiles than 
 STEPS_EACH_WAY = 5
 VESSEL_STRIDE, BACKGROUND_STRIDE = (2, 2, 2), (2, 4, 4)
 VESSEL_SHARE = 0.7
-SETTLED_SHARE = 0.8  # from here on, batch norm keeps its statistics: one patch cannot stand for a scan
+SETTLED_SHARE = 0.8
 SITES = 4000
 CENTRELINE_WEIGHT = 0.12
 
@@ -101,13 +101,9 @@ def fit_vnet(examples: Sequence[Example], start: Weights | None, settings: Mappi
             + 15 * functional.binary_cross_entropy_with_logits(logit, target, known)
         )
 
-    def report(done: float) -> None:
-        network.train(not continuing and done < SETTLED_SHARE)
-        budget.report(done)
-
     scale = 0.25 if continuing else 1
     schedule = (
         sgd(lambda done: 0.03 * scale * (1 - done) ** 0.9) if settings["optimiser"] == "sgd" else adam(3e-3 * scale)
     )
-    train_network("vnet", network, batch_loss, budget.reporting_to(report), schedule)
+    train_network("vnet", network, batch_loss, budget, schedule.settling_at(0 if continuing else SETTLED_SHARE))
     return network

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from ctlabel.errors import Refusal
+from ctlabel.imaging.grid import Grid
 from ctlabel.imaging.mask import Mask, separate
 from ctlabel.imaging.measuring import is_cut, measure
 from ctlabel.imaging.morphology import dilate, fill_holes, largest_component
-from ctlabel.imaging.volume import Volume
 from ctlabel.pipelines.common.organs.learner import OrganLearner
-from ctlabel.pipelines.common.organs.network import VOXEL_MM, coarse_scan, on_scan_grid, organ_chances
+from ctlabel.pipelines.common.organs.network import VOXEL_MM
 from ctlabel.pipelines.common.pipeline import Case, Outcome, Pipeline, required
 from ctlabel.pipelines.common.transform import to_array, to_meta_tensor
 from ctlabel.pipelines.common.weights import Weights
@@ -28,16 +28,15 @@ class LiverLearner(OrganLearner):
     shipped = Path(__file__).with_name("weights.safetensors")
     learns = (LIVER,)
 
-    def segment(self, volume: Volume, weights: Weights) -> np.ndarray:
-        hu, grid = coarse_scan(volume)
-        (chance,) = organ_chances(hu, weights)
+    def tidy(self, chances: np.ndarray, hu: np.ndarray, grid: Grid, name: str) -> None:
+        (chance,) = chances
         liver = fill_holes(largest_component(chance > 0.5))
         if (
             liver.sum() * grid.voxel_ml < MIN_LIVER_ML
             or np.mean(hu[dilate(liver, 8, VOXEL_MM) & ~liver] > 300) > MAX_BONE_AROUND
         ):
-            raise Refusal(f"{volume.name} has no liver in view; this model needs a CT of the upper abdomen.")
-        return on_scan_grid([np.where(liver == (chance > 0.5), chance, np.float32(liver))], grid, volume)
+            raise Refusal(f"{name} has no liver in view; this model needs a CT of the upper abdomen.")
+        np.copyto(chance, liver, where=liver != (chance > 0.5))
 
 
 class Liver(Pipeline):

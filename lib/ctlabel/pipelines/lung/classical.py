@@ -57,11 +57,9 @@ def to_scan_grid(lungs: np.ndarray, grid: Grid, volume: Volume) -> np.ndarray:
         if box is None:
             continue
         source, mask = grid.cropped(box), (lungs[box] == side).view(np.uint8)
-        corners = volume.grid.to_index(source.corners_lps())[:, ::-1]
-        low = np.maximum(np.floor(corners.min(axis=0)) - 2, 0).astype(int)
-        high = np.minimum(np.ceil(corners.max(axis=0)) + 3, labels.shape).astype(int)
-        for start in range(low[0], high[0], _SLAB):
-            slab = (slice(start, min(start + _SLAB, high[0])), slice(low[1], high[1]), slice(low[2], high[2]))
+        around = volume.grid.box_around(source.corners_lps(), margin_mm=max(grid.spacing_mm))
+        for start in range(around[0].start, around[0].stop, _SLAB):
+            slab = (slice(start, min(start + _SLAB, around[0].stop)), *around[1:])
             share = resample(mask, source, volume.grid.cropped(slab))
             inside = (share > 0.7) | ((share > 0.3) & (volume.hu[slab] < TISSUE_HU))
             labels[slab][inside & ((labels[slab] == 0) | (share > 0.5))] = side

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from ctlabel.errors import Refusal
+from ctlabel.imaging.grid import Grid
 from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.measuring import is_cut, measure
 from ctlabel.imaging.morphology import components, dilate
 from ctlabel.imaging.volume import Volume
 from ctlabel.pipelines.common.organs.learner import OrganLearner
-from ctlabel.pipelines.common.organs.network import VOXEL_MM, coarse_scan, on_scan_grid, organ_chances
+from ctlabel.pipelines.common.organs.network import VOXEL_MM
 from ctlabel.pipelines.common.pipeline import Case, Outcome, Pipeline, required
 from ctlabel.pipelines.common.weights import Weights
 
@@ -29,9 +30,7 @@ class MediastinumLearner(OrganLearner):
     shipped = Path(__file__).with_name("weights.safetensors")
     learns = ORGANS
 
-    def segment(self, volume: Volume, weights: Weights) -> np.ndarray:
-        hu, grid = coarse_scan(volume)
-        chances = organ_chances(hu, weights)
+    def tidy(self, chances: np.ndarray, hu: np.ndarray, grid: Grid, name: str) -> None:
         strongest, masks = chances.max(axis=0), []
         for chance, (min_ml, min_share) in zip(chances, MIN_PIECE, strict=True):
             chance[(chance > 0.5) & (chance < strongest)] = 0.49
@@ -44,8 +43,10 @@ class MediastinumLearner(OrganLearner):
         )
         around = hu[dilate(heart | trachea, 20, VOXEL_MM) & ~heart & ~trachea]
         if not (trachea.any() or whole_heart) or np.mean((around > -970) & (around < -500)) < MIN_LUNG_CONTACT:
-            raise Refusal(f"{volume.name} has no mediastinum in view; this model needs a CT of the chest.")
-        labels = on_scan_grid(list(chances), grid, volume)
+            raise Refusal(f"{name} has no mediastinum in view; this model needs a CT of the chest.")
+
+    def segment(self, volume: Volume, weights: Weights) -> np.ndarray:
+        labels = super().segment(volume, weights)
         lumen = Mask.of(labels == ORGANS.index("trachea") + 1)
         labels[lumen.box][lumen.voxels & (volume.hu[lumen.box] > LUMEN_HU)] = 0
         return labels

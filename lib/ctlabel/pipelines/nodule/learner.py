@@ -37,6 +37,7 @@ class NoduleLearner(Learner):
     also_reads = (UNSURE,)
     default_seconds = 300
     accepted_margin = 0.05
+    learns_from_crops = True
     options = (
         Option("architecture", "plain", "The outlining network", ARCHITECTURES),
         Option("width", 8, "Channels at the first level; the paper's is 32", limits=(2, 32)),

@@ -18,7 +18,7 @@ from ctlabel.pipelines.common.weights import Weights
 
 BATCH = 2
 FRESH_RATE, TUNING_RATE = 4e-3, 5e-4
-SETTLED_SHARE = 0.75  # from here on, batch norm keeps its statistics: two patches are too few to stand for a scan
+SETTLED_SHARE = 0.75
 SITES_AN_ORGAN = 100
 
 
@@ -44,10 +44,6 @@ def fit_organs(
     torch.manual_seed(budget.seed)
     network = start.fill("unet", OrganNet(len(organs))) if start else OrganNet(len(organs))
 
-    def report(done: float) -> None:
-        network.train(rate > TUNING_RATE and done < SETTLED_SHARE)
-        budget.report(done)
-
     def batch_loss(rng: np.random.Generator) -> torch.Tensor:
         chosen = [examples[number] for number in rng.integers(len(examples), size=BATCH)]
         patches = [random_patch(example, list(organs), rng) for example in chosen]
@@ -62,7 +58,9 @@ def fit_organs(
             target = torch.where(complete[:, None, :, None] | (values > 0), target, (before > 0).float())
         return organ_loss(logits, target)
 
-    train_network("unet", network, batch_loss, budget.reporting_to(report), adam(rate))
+    train_network(
+        "unet", network, batch_loss, budget, adam(rate).settling_at(SETTLED_SHARE if rate > TUNING_RATE else 0)
+    )
     return Weights.of({"organs": list(organs)}, unet=network)
 
 

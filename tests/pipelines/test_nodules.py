@@ -83,6 +83,15 @@ def test_a_cube_samples_where_it_says(seed):
     assert np.allclose(cube.to_index(cube.points_mm()[1, 2, 3].numpy()), (1, 2, 3), atol=1e-3)
 
 
+@given(st.integers(0, 10**6), st.sampled_from(["border", "zeros"]))
+def test_a_straight_cube_equals_a_barely_turned_one_also_past_the_edge(seed, beyond):
+    rng = np.random.default_rng(seed)
+    spacing, noise = rng.uniform(0.5, 2.5, 3), rng.normal(size=rng.integers(3, 30, 3))
+    place = (rng.uniform(-3, 25, 3), rng.uniform(0.5, 4), 8)
+    straight, turned = (Cube(*place, np.eye(3) + tilt).cut(noise, spacing, beyond) for tilt in (0, 1e-12))
+    assert np.allclose(straight, turned, atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("hu", "core_mm", "expected"), [(30, 0, "solid"), (-620, 7, "part-solid"), (-620, 0, "ground-glass")]
 )

@@ -34,11 +34,12 @@ class Cube:
         reach = np.abs(self.turn).sum(axis=1) * self.step_mm * self.side / 2
         low = np.clip(np.floor((self.centre_mm - reach) / spacing), 0, shape - 1).astype(int)
         high = np.clip(np.ceil((self.centre_mm + reach) / spacing) + 1, low + 1, shape).astype(int)
-        near = torch.from_numpy(array[low[0] : high[0], low[1] : high[1], low[2] : high[2]].astype(np.float32))[
-            None, None
-        ]
+        near = torch.from_numpy(array[tuple(map(slice, low, high))].astype(np.float32))
         # Merging voxels first keeps a coarse cube from picking up noise and single vessels.
         merge = np.clip((self.step_mm / spacing + 0.3).astype(int), 1, high - low)
+        if np.array_equal(self.turn, np.eye(3)):
+            return self._cut_straight(near, self.centre_mm - (low - 0.5) * spacing, spacing, merge, beyond)
+        near = near[None, None]
         if merge.max() > 1:
             near = functional.avg_pool3d(near, merge.tolist())
         extent = np.array(near.shape[2:]) * merge * spacing
@@ -48,6 +49,19 @@ class Cube:
         return functional.grid_sample(
             near, points.view(1, *[self.side] * 3, 3), padding_mode=beyond, align_corners=False
         )[0, 0]
+
+    def _cut_straight(
+        self, near: torch.Tensor, centre_mm: np.ndarray, spacing: np.ndarray, merge: np.ndarray, beyond: str
+    ) -> torch.Tensor:
+        """The same values by one matrix for each axis, which is several times quicker for a scan's many candidates."""
+        offsets_mm, matrices = (np.arange(self.side) - (self.side - 1) / 2) * self.step_mm, []
+        for centre, mm, merged, size in zip(centre_mm, spacing, merge, near.shape, strict=True):
+            count, cells = size // merged, np.arange(size) // merged
+            at = (centre + offsets_mm) / (mm * merged) - 0.5
+            at = at.clip(0, count - 1) if beyond == "border" else at
+            matrices.append(_tensor(np.maximum(1 - np.abs(at[:, None] - cells), 0) * (cells < count) / merged))
+        along_z, along_y, along_x = matrices
+        return (along_z @ (along_y @ (near @ along_x.T)).flatten(1)).view([self.side] * 3)
 
 
 def random_turn(rng: np.random.Generator, *, stretch: float = 0.08) -> np.ndarray:

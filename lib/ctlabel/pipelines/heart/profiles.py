@@ -5,7 +5,9 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import torch
 from scipy import ndimage
+from torch.nn import functional
 
 from ctlabel.imaging.grid import Grid
 from ctlabel.imaging.resampling import resample, straight_grid
@@ -41,13 +43,15 @@ class Pyramid:
             [ndimage.gaussian_filter(windows, (0, s, s, s), truncate=2.5) for s in sigmas],
         )
 
-    def profiles(self, level: int, points: np.ndarray, normals: np.ndarray, order: int = 1) -> np.ndarray:
+    def profiles(self, level: int, points: np.ndarray, normals: np.ndarray, mode: str = "bilinear") -> np.ndarray:
         """[..., feature] for points [..., 3], from inside to outside."""
         offsets = STEPS_MM[level] * (np.arange(SAMPLES) - SAMPLES // 2)[:, None]
-        indices = np.moveaxis(self.grid.to_index(points[..., None, :] + normals[..., None, :] * offsets), -1, 0)[::-1]
-        return np.concatenate(
-            [ndimage.map_coordinates(w, indices, order=order, mode="nearest") for w in self.levels[level]], -1
-        )
+        size, along = np.array(self.grid.size_ijk), normals[..., None, :] * offsets / VOXEL_MM
+        middle, steps = (2 * self.grid.to_index(points) + 1) / size - 1, 2 * along / size
+        at = torch.from_numpy(middle[..., None, :]).float() + torch.from_numpy(steps).float()
+        windows = torch.from_numpy(self.levels[level])[None]
+        values = functional.grid_sample(windows, at.reshape(1, 1, -1, SAMPLES, 3), mode, "border", align_corners=False)
+        return torch.cat(list(values[0, :, 0]), dim=1).view(*at.shape[:-2], FEATURES).numpy()
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ class ActiveShapeModel:
         points, normals = self.shapes.mean[some, None], normals_of(self.shapes.mean)[some, None]
         costs = np.zeros((len(START_SIZES), len(centres)))
         for (number, size), start in product(enumerate(START_SIZES), range(0, len(centres), 1000)):
-            profiles = pyramid.profiles(0, size * points + centres[start : start + 1000], normals, order=0)
+            profiles = pyramid.profiles(0, size * points + centres[start : start + 1000], normals, "nearest")
             costs[number, start : start + 1000] = self.profiles.cost(0, profiles, some).mean(axis=0)
         chosen: list[np.ndarray] = []
         while len(chosen) < STARTS and np.isfinite(costs).any():

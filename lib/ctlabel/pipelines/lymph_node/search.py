@@ -67,6 +67,8 @@ def search_of(case: Case) -> Search:
     lungs, organs = np.zeros((2, *grid.shape), np.uint8)
     for labels, names in ((lungs, LUNGS), (organs, ORGANS)):
         for value, name in enumerate(names, 1):
-            labels[resample(masks[name], volume.grid, grid) > 0.5] = value
+            if box := bounding_box(masks[name], 1):
+                near = grid.box_around(volume.grid.cropped(box).corners_lps())
+                labels[near][resample(masks[name], volume.grid, grid.cropped(near)) > 0.5] = value
     data = {key: to_meta_tensor(array, grid) for key, array in (("image", hu), ("lungs", lungs), ("organs", organs))}
     return Search(grid, hu, lungs, organs, np.ascontiguousarray(to_array(SearchRegiond()(data)["region"])))

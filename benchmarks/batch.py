@@ -11,7 +11,9 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -97,20 +99,23 @@ def batch(folder: Path) -> None:
     )
     for low, high in ((10, 20), (190, 200)):
         print(f"GB at {high}, command and worker: {run.samples[(ended >= low) & (ended <= high), 2:].max(axis=0)}")
+    outputs = sorted((folder / "out").glob("*.nii.gz"))
+    scans = [folder / "scans" / done.stem for done in outputs]
+    # Cores share caches and memory, so two predicts side by side are what two workers compare with.
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+        times = list(pool.map(predict_seconds, scans, [folder / done.name for done in outputs]))
+    unequal = sum(not np.array_equal(array(done), array(folder / done.name)) for done in outputs)
+    print(
+        f"A warm predict beside another: {statistics.mean(times[2:]):.2f} s. {unequal} of {len(times)} outputs differ"
+    )
+    for name, inputs in (("A warm predict alone", scans[:21]), ("The reference series", [REFERENCE_SERIES] * 4)):
+        times = [predict_seconds(scan, folder / "one.nii.gz") for scan in inputs]
+        print(f"{name}: {statistics.mean(times[1:]):.2f} s")
+
+
+def predict_seconds(scan: Path, output: Path) -> float:
     torch.set_num_threads(1)
-    times, unequal = [], 0
-    for done in sorted((folder / "out").glob("*.nii.gz")):
-        times.append(
-            seconds_of(
-                lambda done=done: ctlabel.predict("lung", folder / "scans" / done.stem).save(folder / "one.nii.gz")
-            )
-        )
-        unequal += not np.array_equal(array(done), array(folder / "one.nii.gz"))
-    print(f"A warm predict on one thread: {statistics.mean(times[1:]):.2f} s. {unequal} of {len(times)} outputs differ")
-    times = [
-        seconds_of(lambda: ctlabel.predict("lung", REFERENCE_SERIES).save(folder / "one.nii.gz")) for _ in range(3)
-    ]
-    print(f"The reference series on one thread: {statistics.median(times):.1f} s")
+    return seconds_of(lambda: ctlabel.predict("lung", scan).save(output))
 
 
 def prelabelled(folder: Path) -> None:

@@ -30,8 +30,10 @@ def without_the_hila(labels: np.ndarray, chest: Chest) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Outcome:
-    wrong_before: int
-    wrong_after: int
+    """Wrong voxels are counted in two parts: those that should be lung, and those that should not."""
+
+    wrong_before: np.ndarray
+    wrong_after: np.ndarray
     source: str
     progress_seen: list[int]
     seconds: float
@@ -65,7 +67,7 @@ def follow_convention(
 
         wait_for(has_ended, 1200, "the training that should start by itself")
         after = array(slicer.run("lung", unseen)[0])
-        wrong = (int(np.sum(labels != wanted)) for labels in (before, after))
+        wrong = (np.bincount(wanted[labels != wanted] == 0, minlength=2) for labels in (before, after))
         return Outcome(
             *wrong,
             slicer.reply["source"],
@@ -80,7 +82,7 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as scratch:
             outcome = follow_convention(chosen, Path(scratch), (1.5, 1.5, 2.5))
         print(
-            f"{chosen.__name__}: {outcome.wrong_before} wrong voxels, then {outcome.wrong_after},"
+            f"{chosen.__name__}: {outcome.wrong_before.sum()} wrong voxels, then {outcome.wrong_after.sum()},"
             f" in {outcome.seconds:.0f} s"
         )
         print(f"  {outcome.verdict}", flush=True)

@@ -24,6 +24,17 @@ def chromium():
         browser.close()
 
 
+@contextmanager
+def ohif_at(url):
+    """In the end, the page must have raised no error and asked no other host for anything."""
+    with chromium() as browser:
+        viewer = Ohif(browser, url)
+        yield viewer
+        assert viewer.errors == [], viewer.errors
+        outside = [asked for asked in viewer.requested if not asked.startswith((url, "blob:", "data:"))]
+        assert outside == [], outside
+
+
 class Ohif:
     def __init__(self, browser, url, size=(1280, 900)):
         self.url, self.requested, self.dialogs, self.errors = url, [], [], []

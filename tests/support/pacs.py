@@ -16,10 +16,14 @@ from ctlabel.server.orthanc import Orthanc
 from tests.support.needs import require
 
 
+def orthanc_in(folder):
+    require(shutil.which("Orthanc") or Path("/usr/sbin/Orthanc").exists(), "Orthanc")
+    return Orthanc(folder / "pacs")
+
+
 @pytest.fixture
 def orthanc(tmp_path):
-    require(shutil.which("Orthanc") or Path("/usr/sbin/Orthanc").exists(), "Orthanc")
-    with Orthanc(tmp_path / "pacs") as running:
+    with orthanc_in(tmp_path) as running:
         yield running
 
 

@@ -169,6 +169,7 @@ function inWords({ label, centre_lps_mm, centre_ijk, volume_ml, mean_hu, long_ax
     .filter(([, value]) => value !== null && value !== false)
     .flatMap(([key, value]) => {
       if (typeof value === 'object') return Object.entries(value).map(([of, p]) => `${of} ${Math.round(100 * p)}%`);
+      if (key === 'confidence') return `confidence ${value.toFixed(2)}`;
       return value === true ? spoken(key) : typeof value === 'string' ? value : `${spoken(key)} ${value}`;
     });
   const axes = long_axis_mm ? [`${long_axis_mm} × ${short_axis_mm} mm`] : [];

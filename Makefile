@@ -5,7 +5,7 @@ JOBS ?= 2
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: serve ohif samples test test-slicer test-packaging lint
+.PHONY: serve ohif samples test test-viewer test-slicer test-packaging lint
 
 # The monailabel script splits its arguments at spaces; its module does not.
 serve: $(VENV)/.installed samples
@@ -24,9 +24,12 @@ test: $(VENV)/.dev-installed
 ifdef ARGS
 	$(BIN)/python -m pytest $(ARGS)
 else
-	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal -m 'not (alone or slicer or packaging)'
+	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal -m 'not (alone or viewer or slicer or packaging)'
 	$(BIN)/python -m pytest -m alone
 endif
+
+test-viewer: $(VENV)/.dev-installed
+	$(BIN)/python -m pytest -m viewer
 
 test-slicer: $(VENV)/.dev-installed .venv-slicer/.installed
 	$(BIN)/python -m pytest -m slicer

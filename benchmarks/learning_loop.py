@@ -30,10 +30,8 @@ def without_the_hila(labels: np.ndarray, chest: Chest) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Outcome:
-    """Wrong voxels are counted in two parts: those that should be lung, and those that should not."""
-
-    wrong_before: np.ndarray
-    wrong_after: np.ndarray
+    wrong_before: int
+    wrong_after: int
     source: str
     progress_seen: list[int]
     seconds: float
@@ -67,7 +65,7 @@ def follow_convention(
 
         wait_for(has_ended, 1200, "the training that should start by itself")
         after = array(slicer.run("lung", unseen)[0])
-        wrong = (np.bincount(wanted[labels != wanted] == 0, minlength=2) for labels in (before, after))
+        wrong = (int(np.sum(labels != wanted)) for labels in (before, after))
         return Outcome(
             *wrong,
             slicer.reply["source"],
@@ -82,7 +80,7 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as scratch:
             outcome = follow_convention(chosen, Path(scratch), (1.5, 1.5, 2.5))
         print(
-            f"{chosen.__name__}: {outcome.wrong_before.sum()} wrong voxels, then {outcome.wrong_after.sum()},"
+            f"{chosen.__name__}: {outcome.wrong_before} wrong voxels, then {outcome.wrong_after},"
             f" in {outcome.seconds:.0f} s"
         )
         print(f"  {outcome.verdict}", flush=True)

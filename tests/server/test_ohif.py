@@ -12,6 +12,7 @@ from tests.support.pacs import load, read_with_dcmqi, segs_in
 from tests.support.scans import chest
 from tests.support.servers import Server, wait_for
 
+pytestmark = pytest.mark.viewer
 RIGHT, LEFT, NODULE = 1, 2, 9
 
 
@@ -23,7 +24,6 @@ def ohif(orthanc, tmp_path):
 
 
 @pytest.mark.parametrize("numbered_downwards", [False, True])
-@pytest.mark.alone
 def test_run_correct_submit_resume_move_on_and_train(orthanc, ohif, tmp_path, numbered_downwards):
     scan = chest(5, nodules_mm=(22,))
     grid, nodule = scan.volume.grid, scan.nodule_centres_lps_mm[0]

@@ -19,6 +19,7 @@ from tests.support.pacs import load, orthanc_in
 from tests.support.scans import block, chest, small_scan
 from tests.support.servers import Server
 
+pytestmark = pytest.mark.viewer
 MARKUP = "<img src=x onerror=alert(1)>"
 
 

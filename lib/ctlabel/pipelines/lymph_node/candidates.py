@@ -1,7 +1,10 @@
 """The bright-disc filter on axial slices, and one candidate for each disc across slices."""
 
+from functools import lru_cache
+
 import cv2
 import numpy as np
+import torch
 from scipy import ndimage
 
 from ctlabel.imaging.morphology import dilate
@@ -24,14 +27,20 @@ def windowed(hu: np.ndarray) -> np.ndarray:
 
 def disc_response(plane: np.ndarray, sigma_pixels: float) -> np.ndarray:
     """sigma^2 * l1^2 / |l2|, where the Hessian's eigenvalues are both negative and |l1| <= |l2|; else 0."""
-    side = 2 * int(4 * sigma_pixels + 0.5) + 1
-    smooth = cv2.GaussianBlur(plane, (side, side), sigma_pixels, borderType=cv2.BORDER_REPLICATE)
+    down, across = (_blur_matrix(size, float(sigma_pixels)) for size in plane.shape)
+    smooth = (down @ torch.as_tensor(plane, dtype=torch.float32) @ across.T).numpy()
     # The eigenvalues are mean -+ spread, with their signs turned. Steps are in place, as memory is what takes the time.
     mean, skew, twist = (cv2.filter2D(smooth, -1, kernel) for kernel in _KERNELS)
     spread = cv2.magnitude(skew, twist, skew)
     weaker = np.maximum(np.subtract(mean, spread, out=twist), 0, out=twist)
     stronger = np.maximum(np.add(mean, spread, out=mean), 1e-12, out=mean)
     return cv2.divide(np.square(weaker, out=weaker), stronger, weaker, sigma_pixels**2)
+
+
+@lru_cache(maxsize=2 * len(SCALES_MM))
+def _blur_matrix(size: int, sigma_pixels: float) -> torch.Tensor:
+    """With kernels this wide on planes this small, two matrix products are quicker than a convolution."""
+    return torch.from_numpy(ndimage.gaussian_filter1d(np.eye(size, dtype=np.float32), sigma_pixels, 0, mode="nearest"))
 
 
 def disc_filter(hu: np.ndarray, region: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:

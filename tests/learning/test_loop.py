@@ -38,6 +38,7 @@ def labelled_site(folder, swapped_in_training=False):
 
 
 @pytest.mark.parametrize("convention", [with_main_bronchi, without_the_hila])
+@pytest.mark.alone
 def test_the_served_model_comes_to_follow_a_correction(tmp_path, convention):
     outcome = follow_convention(convention, tmp_path, SPACING_MM, train_seconds=3600, train_steps=250)
     assert outcome.source == "site", outcome.verdict

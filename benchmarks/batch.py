@@ -45,7 +45,7 @@ def write_scans(folder: Path, count: int, spacing_mm: tuple[float, float, float]
 def cluster(folder: Path) -> Iterator[tuple[str, list[subprocess.Popen[bytes]]]]:
     """A scheduler and two one-thread workers on loopback. No nanny restarts a worker."""
     port, shared = free_port(), ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    address, env = f"tcp://127.0.0.1:{port}", {**os.environ, "OMP_NUM_THREADS": "1"}
+    address, env = f"tcp://127.0.0.1:{port}", {**os.environ, "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
     worker = ["worker", address, "--nthreads", "1", "--no-nanny"]
     with (folder / "dask.log").open("ab") as log:
         commands = (["scheduler", "--port", str(port)], worker, worker)

@@ -1,7 +1,7 @@
 import os
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # before torch is imported; the processes share the cores
-    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
 
 import pytest
 from hypothesis import HealthCheck, settings

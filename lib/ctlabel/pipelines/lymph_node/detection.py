@@ -13,6 +13,7 @@ from ctlabel.imaging.resampling import resample
 from ctlabel.imaging.volume import Volume
 from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.lymph_node.network import node_chances
+from ctlabel.pipelines.lymph_node.region import HEART
 from ctlabel.pipelines.lymph_node.search import Search
 
 REACH_MM = 36
@@ -21,6 +22,7 @@ TISSUE_HU = (-15, 150)  # a node's mean lies between: below is fat, above is con
 ALIKE_HU = 36
 MIN_RADIUS_MM = 2.0
 MAX_LUNG_SHARE = 0.5
+OVERHANG_MM = 7  # the heart's mask and the margin behind the sternum take in fat, and the nodes in it
 
 
 @dataclass(frozen=True)
@@ -73,10 +75,12 @@ def outline(search: Search, centre: np.ndarray, taken: np.ndarray) -> Mask:
     seed = centre - [part.start for part in box]
     hu = ndimage.gaussian_filter(search.hu[box], (0.4, 0.8, 0.8))
     away = np.sqrt(sum((axis - at) ** 2 for axis, at in zip(np.indices(hu.shape, sparse=True), seed, strict=True)))
-    density = float(np.median(hu[away < 3]))
-    if not TISSUE_HU[0] < density < TISSUE_HU[1]:
+    # Where the region's edge cuts a node, its candidate lies at its rim, half in fat or lung.
+    solid = hu[(away < 4) & (hu > TISSUE_HU[0])]
+    if solid.size < 0.25 * np.count_nonzero(away < 4) or (density := float(np.median(solid))) > TISSUE_HU[1]:
         return EMPTY
-    allowed = (search.region[box] | (search.lungs[box] > 0)) & ~taken[box]
+    overhang = dilate(search.region[box], OVERHANG_MM, 1.0) & (search.organs[box] <= HEART)
+    allowed = (search.region[box] | overhang | (search.lungs[box] > 0)) & ~taken[box]
     tissue = (hu > (density + FAT_HU) / 2) & ~dilate(hu > density + 85, 1, 1.0) & allowed
     alike = tissue & closing(np.abs(hu - density) < ALIKE_HU, 1.5, 1.0)
     depth = ndimage.distance_transform_edt(np.pad(alike, 1))[1:-1, 1:-1, 1:-1]

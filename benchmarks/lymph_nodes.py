@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 
 import cv2
 import numpy as np
-import torch
 from scipy import ndimage
 from skimage.feature import hessian_matrix, hessian_matrix_eigvals
 from sklearn.metrics import roc_auc_score
+from threadpoolctl import threadpool_limits
 
 from benchmarks.timing import seconds_of
 from ctlabel.engine.engine import Engine
@@ -146,7 +146,7 @@ def hessian_speed() -> None:
     volume = chest_scan(CHEST_PATIENTS[0])
     planes = candidates.windowed(search_of(Case(volume, Engine().structures(PIPELINES["lymph_node"], volume, None))).hu)
     cv2.setNumThreads(1)
-    torch.set_num_threads(1)
+    threadpool_limits(1)
 
     def responses(filter_: Callable[[np.ndarray, float], np.ndarray]) -> Iterator[np.ndarray]:
         return (filter_(plane, sigma)[2:-2, 2:-2] for plane in planes for sigma in candidates.SCALES_MM)

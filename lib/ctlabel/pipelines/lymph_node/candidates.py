@@ -4,7 +4,6 @@ from functools import lru_cache
 
 import cv2
 import numpy as np
-import torch
 from scipy import ndimage
 
 from ctlabel.imaging.morphology import dilate
@@ -15,6 +14,7 @@ MIN_RESPONSE = 0.2
 CONTRAST_HU = 165
 # A disc at its best scale gives its contrast over e. The response is 1 for a node 120 HU above its fat.
 _UNIT = 120 / (WINDOW_HU[1] - WINDOW_HU[0]) / np.e
+_BLOCK = 32
 _FIRST, _SECOND = np.array([-0.5, 0, 0.5]), np.outer([0, 0, 1, 0, 0], [0.25, 0, -0.5, 0, 0.25])
 _KERNELS = [
     k.astype(np.float32) for k in (-(_SECOND + _SECOND.T) / 2, (_SECOND - _SECOND.T) / 2, np.outer(_FIRST, _FIRST))
@@ -27,20 +27,35 @@ def windowed(hu: np.ndarray) -> np.ndarray:
 
 def disc_response(plane: np.ndarray, sigma_pixels: float) -> np.ndarray:
     """sigma^2 * l1^2 / |l2|, where the Hessian's eigenvalues are both negative and |l1| <= |l2|; else 0."""
-    down, across = (_blur_matrix(size, float(sigma_pixels)) for size in plane.shape)
-    smooth = (down @ torch.as_tensor(plane, dtype=torch.float32) @ across.T).numpy()
+    smooth = _blurred(plane, float(sigma_pixels))
     # The eigenvalues are mean -+ spread, with their signs turned. Steps are in place, as memory is what takes the time.
     mean, skew, twist = (cv2.filter2D(smooth, -1, kernel) for kernel in _KERNELS)
     spread = cv2.magnitude(skew, twist, skew)
-    weaker = np.maximum(np.subtract(mean, spread, out=twist), 0, out=twist)
-    stronger = np.maximum(np.add(mean, spread, out=mean), 1e-12, out=mean)
+    _, weaker = cv2.threshold(np.subtract(mean, spread, out=twist), 0, 0, cv2.THRESH_TOZERO, twist)
+    stronger = cv2.max(np.add(mean, spread, out=mean), (1e-12,), mean)
     return cv2.divide(np.square(weaker, out=weaker), stronger, weaker, sigma_pixels**2)
 
 
+def _blurred(plane: np.ndarray, sigma_pixels: float) -> np.ndarray:
+    """With kernels this wide, matrix products are quicker than a convolution."""
+    half, whole = np.empty(plane.shape, np.float32), np.empty(plane.shape, np.float32)
+    for rows, sources, block in _blur_blocks(plane.shape[0], sigma_pixels):
+        np.matmul(block.T, plane[sources], out=half[rows])
+    for columns, sources, block in _blur_blocks(plane.shape[1], sigma_pixels):
+        np.matmul(half[:, sources], block, out=whole[:, columns])
+    return whole
+
+
 @lru_cache(maxsize=2 * len(SCALES_MM))
-def _blur_matrix(size: int, sigma_pixels: float) -> torch.Tensor:
-    """With kernels this wide on planes this small, two matrix products are quicker than a convolution."""
-    return torch.from_numpy(ndimage.gaussian_filter1d(np.eye(size, dtype=np.float32), sigma_pixels, 0, mode="nearest"))
+def _blur_blocks(size: int, sigma_pixels: float) -> list[tuple[slice, slice, np.ndarray]]:
+    """The band of the blur's matrix that is not zero, in blocks of [source, target]."""
+    matrix = ndimage.gaussian_filter1d(np.eye(size, dtype=np.float32), sigma_pixels, 1, mode="nearest")
+    reach = int(np.ceil(4 * sigma_pixels))
+    spans = [
+        (slice(start, start + _BLOCK), slice(max(start - reach, 0), start + _BLOCK + reach))
+        for start in range(0, size, _BLOCK)
+    ]
+    return [(targets, sources, matrix[sources, targets].copy()) for targets, sources in spans]
 
 
 def disc_filter(hu: np.ndarray, region: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:

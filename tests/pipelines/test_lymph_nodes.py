@@ -19,11 +19,13 @@ from ctlabel.pipelines.common.pipeline import Case, Truth
 from ctlabel.pipelines.common.training import Budget
 from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.lymph_node.candidates import disc_filter, disc_response, node_candidates
+from ctlabel.pipelines.lymph_node.detection import outline
 from ctlabel.pipelines.lymph_node.examples import node_example
 from ctlabel.pipelines.lymph_node.fitting import published_rate
 from ctlabel.pipelines.lymph_node.network import MultiViewNet, cut_views
 from ctlabel.pipelines.lymph_node.pipeline import LymphNode
-from ctlabel.pipelines.lymph_node.search import search_of
+from ctlabel.pipelines.lymph_node.region import AORTA, HEART
+from ctlabel.pipelines.lymph_node.search import Search, search_of
 from ctlabel.synthetic.shapes import Space, smooth_noise
 from tests.support.nodes import chest_with_nodes
 
@@ -93,6 +95,17 @@ def test_nodes_are_found_outlined_and_measured():
         best = max(found, key=node.overlap)
         assert dice(best.full(outcome.labels.shape), node.full(outcome.labels.shape)) > 0.75
     assert all(finding["enlarged"] == (finding["short_axis_mm"] >= 10) for finding in outcome.findings)
+
+
+@pytest.mark.parametrize(("organ", "share_outlined"), [(HEART, 1), (AORTA, 0.5)])
+def test_a_node_is_outlined_from_its_rim_and_into_the_hearts_fat_but_not_the_aorta(organ, share_outlined):
+    grid = Grid((60, 60, 60), (1, 1, 1))
+    node, organs = Space(grid).ellipsoid((30, 30, 30), 7), np.zeros(grid.shape, np.uint8)
+    organs[..., 31:] = organ
+    search = Search(grid, np.where(node, 50, -100).astype(np.float32), 0 * organs, organs, organs == 0)
+    found = outline(search, np.array([30, 30, 24]), np.zeros(grid.shape, bool)).full(grid.shape)
+    assert found[node].mean() == pytest.approx(share_outlined, abs=0.1)
+    assert node[found].mean() > 0.95
 
 
 @given(

@@ -19,12 +19,12 @@ from ctlabel.pipelines.common.pipeline import Case, Truth
 from ctlabel.pipelines.common.training import Budget
 from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.lymph_node.candidates import disc_filter, disc_response, node_candidates
-from ctlabel.pipelines.lymph_node.detection import outline
+from ctlabel.pipelines.lymph_node.detection import find_nodes, outline
 from ctlabel.pipelines.lymph_node.examples import node_example
 from ctlabel.pipelines.lymph_node.fitting import published_rate
 from ctlabel.pipelines.lymph_node.network import MultiViewNet, cut_views
 from ctlabel.pipelines.lymph_node.pipeline import LymphNode
-from ctlabel.pipelines.lymph_node.region import AORTA, HEART
+from ctlabel.pipelines.lymph_node.region import AORTA, ESOPHAGUS, HEART
 from ctlabel.pipelines.lymph_node.search import Search, search_of
 from ctlabel.synthetic.shapes import Space, smooth_noise
 from tests.support.nodes import chest_with_nodes
@@ -70,6 +70,17 @@ def test_the_region_leaves_out_lungs_organs_spine_and_abdomen():
         np.count_nonzero(truth["lymph_node"][at]) * 0.008
         > 0.8 * truth["lymph_node"].sum() * case().volume.grid.voxel_ml
     )
+
+
+def test_a_lump_at_the_inferior_cava_is_dropped_and_those_around_it_are_not():
+    grid = Grid((200, 160, 120), (1, 1, 1))
+    space, organs = Space(grid), np.zeros(grid.shape, np.uint8)
+    organs[space.ellipsoid((110, 60, 50), 45)] = HEART
+    organs[space.tube([(100, 125, 0), (100, 125, 120)], 5)] = ESOPHAGUS
+    cava, *others = [(70, 95, 25), (88, 114, 25), (70, 95, 80), (70, 25, 25)]
+    hu = np.where(np.any([space.ellipsoid(at, 6) for at in (cava, *others)], axis=0), 60, -100).astype(np.float32)
+    nodes = find_nodes(Volume(hu.astype(np.int16), grid), Search(grid, hu, 0 * organs, organs, organs == 0), SHIPPED, 0)
+    assert {tuple(node.mask.indices().mean(axis=0).round()[::-1]) for node in nodes} == set(others)
 
 
 def test_the_network_and_its_schedule_are_the_papers():

@@ -13,7 +13,7 @@ from ctlabel.imaging.resampling import resample
 from ctlabel.imaging.volume import Volume
 from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.lymph_node.network import node_chances
-from ctlabel.pipelines.lymph_node.region import HEART
+from ctlabel.pipelines.lymph_node.region import HEART, inferior_cava
 from ctlabel.pipelines.lymph_node.search import Search
 
 REACH_MM = 36
@@ -21,7 +21,7 @@ FAT_HU = -85
 TISSUE_HU = (-15, 150)  # a node's mean lies between: below is fat, above is contrast or bone
 ALIKE_HU = 36
 MIN_RADIUS_MM = 2.0
-MAX_LUNG_SHARE = 0.5
+MAX_LUNG_SHARE, MAX_CAVA_SHARE = 0.5, 0.3
 OVERHANG_MM = 7  # the heart's mask and the margin behind the sternum take in fat, and the nodes in it
 
 
@@ -38,11 +38,13 @@ def find_nodes(volume: Volume, search: Search, weights: Weights, min_confidence:
     candidates = search.candidates()
     chances = node_chances(search.hu, candidates, weights)
     nodes, taken, drawn = [], np.zeros(search.hu.shape, bool), np.zeros(volume.hu.shape, bool)
+    # Cutting the vein out of the region instead would leave slivers that look like discs.
+    cava = inferior_cava(search.organs, np.ones(3))
     for number in np.argsort(-chances, kind="stable")[: np.count_nonzero(chances >= min_confidence)]:
         if taken[tuple(candidates[number])] or not (found := outline(search, candidates[number], taken)):
             continue
         confidence = float(chances[number]) * _unlike_a_vessel(found, search)
-        if confidence < min_confidence:
+        if confidence < min_confidence or found.within(cava).sum() > MAX_CAVA_SHARE * found.count:
             continue
         box = grown(found.box, 3, taken.shape)
         taken[box] |= dilate(found.within(box), 2, 1.0)

@@ -6,8 +6,9 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from ctlabel.imaging.mask import separate
-from ctlabel.imaging.morphology import dilate
+from ctlabel.imaging.morphology import dilate, opening
 from ctlabel.pipelines.common.pipeline import Example
+from ctlabel.pipelines.lymph_node.detection import TISSUE_HU
 from ctlabel.pipelines.lymph_node.network import cut_views
 from ctlabel.pipelines.lymph_node.search import Search
 from ctlabel.synthetic.nodes import Mediastinum
@@ -46,6 +47,17 @@ def inserted_example(search: Search, taken: np.ndarray, rng: np.random.Generator
         "negatives": _views(changed, np.concatenate(negatives), 1, rng),
         "searched": np.array([False]),
         "inserted": np.array([True]),
+    }
+
+
+def tissue_example(search: Search, count: int, rng: np.random.Generator) -> Example:
+    """Negatives anywhere in the soft tissue of a scan without nodes, as candidates move with the organs' masks."""
+    soft = opening((search.hu > TISSUE_HU[0]) & (search.hu < TISSUE_HU[1]), 3, 1.0)
+    points = rng.permutation(np.argwhere(soft & search.region))[:count]
+    return {
+        "positives": _views(search, points[:0], 1, rng),
+        "negatives": _views(search, points, 2, rng),
+        "searched": np.array([True]),
     }
 
 

@@ -31,14 +31,14 @@ def run_here(scans, output, site=None, limit=None, **options):
 
 
 def test_a_killed_worker_loses_nothing_and_a_second_run_does_no_work(tmp_path):
-    write_scans(tmp_path / "scans", 8, COARSE)
+    write_scans(tmp_path / "scans", 12, COARSE)
     run = run_with_a_kill(tmp_path / "scans", tmp_path / "out", 3)
-    assert run.statuses == {"done": 7, "refused": 1}
-    assert 3 <= run.killed_at < 7
+    assert run.statuses == {"done": 11, "refused": 1}
+    assert 3 <= run.killed_at < 11
     assert "This run worked on 0" in run.second_run
     assert "scan-003.nii" in summary(tmp_path / "out")["scan-003"]["problem"]
     assert {path.suffix for path in (tmp_path / "scans").iterdir()} == {".nii"}
-    for name in ("scan-000", "scan-004", "scan-007"):
+    for name in ("scan-000", "scan-004", "scan-011"):
         alone = ctlabel.predict("lung", tmp_path / "scans" / f"{name}.nii")
         assert np.array_equal(array(tmp_path / "out" / f"{name}.nii.gz"), array(alone.image()))
         assert json.loads((tmp_path / "out" / f"{name}.json").read_text(encoding="utf-8")) == alone.summary()

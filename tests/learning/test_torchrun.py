@@ -41,7 +41,7 @@ def test_two_processes_end_with_identical_weights_and_promote_one_version(tmp_pa
         "--master-addr=127.0.0.1",
         f"--master-port={free_port()}",
     ]
-    command = [*launch, tmp_path / "train.py", "train", "lung", "--studies", site.folder, "--option", "steps=20"]
+    command = [*launch, tmp_path / "train.py", "train", "lung", "--studies", site.folder, "--option", "steps=40"]
     done = subprocess.run(
         command, capture_output=True, text=True, timeout=600, env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
     )

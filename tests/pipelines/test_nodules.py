@@ -188,7 +188,7 @@ def test_the_published_method_trains_through_the_common_loop(tmp_path, ctlabel_c
     for seed in range(4):
         scan = chest(seed, nodules_mm=(14,))
         top = ijk(scan, 0)[2]
-        slab = (slice(max(top - 5, 0), top + 5), slice(None), slice(None))
+        slab = (slice(max(top - 8, 0), top + 8), slice(None), slice(None))
         write(scan.volume.grid.cropped(slab).image(scan.volume.hu[slab]), tmp_path / f"p{seed}.nrrd")
         site.import_segments(
             f"p{seed}", {"lung_nodule": Mask.of(scan.truth["lung_nodule"][slab])}, author="test", source="truth"
@@ -196,12 +196,10 @@ def test_the_published_method_trains_through_the_common_loop(tmp_path, ctlabel_c
     options = ("--option", "architecture=published", "--option", "detector=published", "--option", "width=2")
     status, text = ctlabel_command("train", "lung_nodule_click", "--studies", tmp_path, "--seconds", 2, *options)
     assert (status, "Version 1. Not served" in text) == (0, True), text
-    for seed in (2, 3):
-        (tmp_path / f"p{seed}.nrrd").unlink()
     status, text = ctlabel_command("evaluate", "lung_nodule", "--studies", tmp_path, "-o", tmp_path / ".report")
-    assert (status, "on 2 lesions in 2 scans" in text) == (0, True), text
+    assert (status, "on 4 lesions in 4 scans" in text) == (0, True), text
     assert (tmp_path / ".report" / "froc.png").stat().st_size > 5000
-    assert "Overall, 2 patients" in ctlabel_command("evaluate", "lung_nodule_click", "--studies", tmp_path)[1]
+    assert "Overall, 4 patients" in ctlabel_command("evaluate", "lung_nodule_click", "--studies", tmp_path)[1]
 
 
 def test_clicks_on_real_nodules_of_patients_left_out_of_training(public_data):

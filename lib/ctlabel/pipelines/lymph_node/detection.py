@@ -81,8 +81,8 @@ def outline(search: Search, centre: np.ndarray, taken: np.ndarray) -> Mask:
     solid = hu[(away < 4) & (hu > TISSUE_HU[0])]
     if solid.size < 0.25 * np.count_nonzero(away < 4) or (density := float(np.median(solid))) > TISSUE_HU[1]:
         return EMPTY
-    overhang = dilate(search.region[box], OVERHANG_MM, 1.0) & (search.organs[box] <= HEART)
-    allowed = (search.region[box] | overhang | (search.lungs[box] > 0)) & ~taken[box]
+    widened = dilate(search.region[box], OVERHANG_MM, 1.0) & (search.organs[box] <= HEART)
+    allowed = (widened | (search.lungs[box] > 0)) & ~taken[box]
     tissue = (hu > (density + FAT_HU) / 2) & ~dilate(hu > density + 85, 1, 1.0) & allowed
     alike = tissue & closing(np.abs(hu - density) < ALIKE_HU, 1.5, 1.0)
     depth = ndimage.distance_transform_edt(np.pad(alike, 1))[1:-1, 1:-1, 1:-1]

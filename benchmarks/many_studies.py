@@ -3,6 +3,7 @@
 import os
 import statistics
 import tempfile
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import numpy as np
 import requests
 
 from benchmarks.timing import seconds_of
+from ctlabel.store.labels import append
 from ctlabel.store.site import Site
 from tests.support.scans import block, small_scan, write
 from tests.support.servers import Server, Slicer
@@ -24,23 +26,21 @@ def fill(site: Site) -> None:
         author="a",
         source="a",
     )
-    rng, fingerprint = np.random.default_rng(0), site.studies.get(first.id).fingerprint
+    rng, labels = np.random.default_rng(0), site.labels.current(first.id).values()
     with site.index.transaction() as connection:
         for study in others[::3]:
-            connection.execute("UPDATE studies SET fingerprint = ? WHERE id = ?", (fingerprint, study.id))
-            connection.execute(
-                "INSERT INTO revisions SELECT NULL, ?, fingerprint, structure, kind, mask, voxels, changed, outlined,"
-                " author, time, base, conflict, in_force, boxes FROM revisions WHERE id <= 2",
-                (study.id,),
-            )
+            connection.execute("UPDATE studies SET fingerprint = id, grid = '{}' WHERE id = ?", (study.id,))
+            for label in labels:
+                append(connection, replace(label, study=study.id, fingerprint=study.id))
         rows = [(s.id, s.stamp, rng.random(), str(rng.random(9).tolist())) for s in others[:600]]
         connection.executemany("INSERT INTO appraisals VALUES ('lung', ?, ?, 0, ?, ?)", rows)
 
 
 def measure(count: int, folder: Path) -> None:
     scan = write(small_scan(), folder / "studies" / "0.nrrd")
+    other = write(small_scan(1), folder / "other.nrrd")  # copies of the labelled scan would all have its label
     for number in range(1, count):
-        os.link(scan, scan.with_name(f"{number}.nrrd"))
+        os.link(other, scan.with_name(f"{number}.nrrd"))
     site = Site(scan.parent)
     print(f"{count} studies\n  first listing: {seconds_of(site.studies.refresh):.2f} s")
     fill(site)

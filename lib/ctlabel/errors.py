@@ -17,5 +17,17 @@ class Unavailable(Refusal):
     """Something that the request needs is not answering; it may work later."""
 
 
+class Incomplete(Refusal):
+    """Only part of one series is there so far. It may be whole later, and other studies are not affected."""
+
+
+class NotWritten(Unavailable):
+    """A file could not be written, most often because the disk is full. What was there before is unchanged."""
+
+
+class Damaged(Refusal):
+    """A stored file is missing, or does not match its checksum."""
+
+
 class Busy(Refusal):
     """The same work is already running."""

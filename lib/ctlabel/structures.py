@@ -1,17 +1,22 @@
 """The one table of structures. Its order is the drawing order: containers come before their contents."""
 
+import colorsys
+import hashlib
+import math
 import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+Colour = tuple[int, int, int]
+
 
 @dataclass(frozen=True)
 class Structure:
     name: str
     kind: Literal["organ", "lesion", "region"]
-    colour_rgb: tuple[int, int, int]
+    colour_rgb: Colour
     snomed: tuple[str, str]
     definition: str
     synonyms: tuple[str, ...] = ()
@@ -90,12 +95,18 @@ STRUCTURES = (
 BY_NAME = {structure.name: structure for structure in STRUCTURES}
 GRADES = ("liver_low_risk", "liver_medium_risk", "liver_high_risk")
 BOXED, BOXES = "lymph_node", "lymph_node_box"  # the one lesion that can also be labelled with boxes
-_OTHER_COLOUR = (200, 130, 220)
+_COLOUR_DRAWS, _DISTINCT_RGB = 16, 70
 
 
 def name_key(name: str) -> str:
-    """What is left of a name without case, spaces and separators."""
-    return re.sub(r"[\s_.\-]+", "", unicodedata.normalize("NFKC", name).casefold())
+    """Reduce a name to what identifies it: no case, spaces or separators, but `node 1-1` is not `node 11`."""
+    return re.sub(r"(?<!\d)[_.\-]+|[_.\-]+(?![\d_.\-])", "", spelling_key(name))
+
+
+def spelling_key(name: str) -> str:
+    """Reduce a name less than `name_key` does: dots and hyphens stay, as `Lung-GTV` may stand beside `Lung GTV`."""
+    plain = re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).casefold())
+    return re.sub(r"(?<!\d)_|_(?!\d)", "", plain)
 
 
 _BY_KEY = {name_key(name): s.name for s in STRUCTURES for name in (s.name, *s.synonyms)}
@@ -110,8 +121,29 @@ def is_lesion(name: str) -> bool:
     return name in BY_NAME and BY_NAME[name].kind == "lesion"
 
 
-def colour_of(name: str) -> tuple[int, int, int]:
-    return BY_NAME[name].colour_rgb if name in BY_NAME else _OTHER_COLOUR
+def colours_of(names: Iterable[str]) -> dict[str, Colour]:
+    """Give each structure a colour.
+
+    A name outside the table draws one from its own letters, so it is the same in every study. It draws again only if
+    that colour is too like one that another such name in `names` has.
+    """
+    colours: dict[str, Colour] = {}
+    drawn: list[Colour] = []
+    for name in in_drawing_order(names):
+        if name in BY_NAME:
+            colours[name] = BY_NAME[name].colour_rgb
+            continue
+        draws = (_drawn_colour(name, attempt) for attempt in range(_COLOUR_DRAWS))
+        distinct = (one for one in draws if all(math.dist(one, other) >= _DISTINCT_RGB for other in drawn))
+        colours[name] = next(distinct, _drawn_colour(name, 0))
+        drawn.append(colours[name])
+    return colours
+
+
+def _drawn_colour(name: str, attempt: int) -> Colour:
+    hue, saturation, value = (byte / 255 for byte in hashlib.sha256(f"{attempt} {name}".encode()).digest()[:3])
+    red, green, blue = colorsys.hsv_to_rgb(hue, 0.4 + 0.6 * saturation, 0.65 + 0.35 * value)
+    return round(255 * red), round(255 * green), round(255 * blue)
 
 
 def in_drawing_order(names: Iterable[str]) -> list[str]:
@@ -119,12 +151,20 @@ def in_drawing_order(names: Iterable[str]) -> list[str]:
 
 
 def may_lie_on(top: str, below: str) -> bool:
-    """Whether a voxel of `top` can also belong to `below`. Two organs, or two grades, exclude each other."""
-    if top in BY_NAME and below in BY_NAME:
-        if BY_NAME[top].kind == "organ" or {top, below} <= set(GRADES):
-            return False
-        return _rank(top) > _rank(below)
-    return top not in BY_NAME and below in BY_NAME
+    """Tell whether the table says that a voxel of `top` can also belong to `below`.
+
+    Two organs, or two grades, exclude each other. A lesion or region can lie on any structure outside the table. Of
+    such a structure on top, the table knows nothing.
+    """
+    if top not in BY_NAME or BY_NAME[top].kind == "organ" or {top, below} <= set(GRADES):
+        return False
+    return below not in BY_NAME or _rank(top) > _rank(below)
+
+
+def exclude_each_other(first: str, second: str) -> bool:
+    """Tell whether the table says that no voxel belongs to both."""
+    both_known = first != second and first in BY_NAME and second in BY_NAME
+    return both_known and not may_lie_on(first, second) and not may_lie_on(second, first)
 
 
 def _rank(name: str) -> int:

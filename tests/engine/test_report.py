@@ -2,7 +2,7 @@ from ctlabel.engine.registry import PIPELINES
 from ctlabel.learning.appraisals import Appraisals
 from ctlabel.learning.versions import Versions, load_weights
 from ctlabel.pipelines.common.pipeline import Appraisal
-from ctlabel.store.rules import Base
+from ctlabel.store.bases import Base
 from tests.support.browser import CHROMIUM, chromium
 from tests.support.needs import require
 from tests.support.scans import block, small_scan, write
@@ -17,8 +17,8 @@ def lung(columns):
 
 def submit(site, study, author, base, columns):
     volume = site.studies.volume(study)
-    site.leases.open(author, study)
-    site.leases.add_bases(author, study, volume, {"right_lung": base} if base else site.saved(study))
+    site.openings.open(author, study, volume)
+    site.openings.add_bases(author, study, volume, {"right_lung": base} if base else site.saved(study))
     site.submit(study, volume, {"right_lung": lung(columns)}, client=author, author=author)
 
 
@@ -53,9 +53,10 @@ def test_the_page_in_a_browser(site, tmp_path, ctlabel_command):
         assert [url for url in requested if not url.startswith("data:")] == [page.url]
         assert rows("structures") == [["right_lung", "2", "1", "0", "0", "1"]]
         assert [row[:2] for row in rows("annotators")] == [["ann", "3"], [HOSTILE, "1"]]
+        # The second outline of c is in conflict with the first, which stays current: 2 of its 9 columns were added.
         assert rows("corrections") == [
             ["shipped-0.1.0", "50.0%", "50.0%", "1", "0"],
-            ["site-1", "15.0%", "15.0%", "2", "1"],
+            ["site-1", "11.1%", "11.1%", "2", "1"],
         ]
         assert rows("models")[0][3:5] == ["0.500", "0.700"]
         assert page.locator("figcaption b").all_inner_texts() == ["c", "a", "d"]

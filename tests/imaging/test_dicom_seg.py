@@ -18,7 +18,7 @@ from ctlabel.imaging.dicom_seg import SegSegment, make_seg
 from ctlabel.imaging.mask import EMPTY, Mask
 from ctlabel.imaging.reading import read_volume
 from ctlabel.imaging.volume import volume_from_image
-from ctlabel.store.rules import Base
+from ctlabel.store.bases import Base
 from ctlabel.store.site import Site
 from tests.support.pacs import read_with_dcmqi
 from tests.support.scans import ORIENTATIONS, SHAPE, block, chest, minus, reoriented, small_scan, write
@@ -119,7 +119,7 @@ def test_an_exported_seg_says_how_each_segment_was_made(ctlabel_command, tmp_pat
         site.studies.volume(uid),
         {"right_lung": MASKS["right_lung"], "lung_nodule": block((2, 4), (5, 8), (3, 6))},
     )
-    site.leases.add_bases("ann", uid, volume, {name: Base(mask, "model", "a model") for name, mask in bases.items()})
+    site.openings.add_bases("ann", uid, volume, {name: Base(mask, "model", "a model") for name, mask in bases.items()})
     site.submit(uid, volume, {**MASKS, "lung_nodule": block((2, 3), (5, 7), (3, 6))}, client="ann", author="ann")
     site.submit(uid, volume, MASKS, client="ann", author="ann")
     assert ctlabel_command("export", tmp_path / "out", "--format", "seg", "--studies", site.folder)[0] == 0

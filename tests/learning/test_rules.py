@@ -12,7 +12,7 @@ from ctlabel.learning.selection import most_informative
 from ctlabel.learning.splits import place_patients, split_studies
 from ctlabel.learning.strategies import Chooser, next_unlabelled
 from ctlabel.pipelines.common.pipeline import Appraisal
-from ctlabel.store.rules import Base
+from ctlabel.store.bases import Base
 from tests.support.scans import block, small_scan, write
 
 LUNG, MASK = PIPELINES["lung"], block((1, 9), (2, 12), (1, 8))
@@ -74,7 +74,7 @@ def test_the_promotion_rule(corrected, accepted, promoted):
 
 def test_only_corrections_count_toward_retraining(site):
     for study, base in (("a", MASK), ("b", block((1, 9), (2, 12), (1, 7)))):
-        site.leases.add_bases("ann", study, site.studies.volume(study), {"right_lung": Base(base, "model")})
+        site.openings.add_bases("ann", study, site.studies.volume(study), {"right_lung": Base(base, "model")})
         site.submit(study, site.studies.volume(study), {"right_lung": MASK}, client="ann", author="ann")
     assert (new_corrections(site, LUNG), new_corrections(site, PIPELINES["lung_nodule"])) == (1, 0)
 

@@ -50,7 +50,7 @@ def test_two_phases_under_one_uid_become_two_studies(orthanc):
 def test_the_cache_is_bounded_but_keeps_what_is_open(orthanc, monkeypatch):
     monkeypatch.setenv("CTLABEL_PACS_CACHE_GB", "0.00001")
     uids, site = [load(orthanc, small_scan(n), "P").SeriesInstanceUID for n in range(4)], Site(orthanc.folder)
-    site.leases.open("ann", uids[0])
+    site.leases.claim("ann", lambda *_: uids[0])
     for uid in uids:
         site.studies.volume(uid)
     assert {folder.name.split("_")[0] for folder in site.state.glob("cache/pacs/[!.]*")} == {uids[0], uids[3]}

@@ -155,7 +155,7 @@ def test_bad_requests_name_their_cause_and_change_nothing(client, site, label, t
         "x.nii.gz is truncated": client.put("/datastore/image", files={"file": ("x.nii.gz", b"broken")}),
         "voxels in another file": client.put("/datastore/image", files={"file": ("x.mha", pointing)}),
         "never deletes images": client.delete("/datastore/image", params={"id": "a"}),
-        "never deleted": client.delete("/datastore/label", params={"id": "a"}),
+        "no label to withdraw": client.delete("/datastore/label", params={"id": "a"}),
         "no option 'gpus'": client.post("/train/lung", json={"gpus": "0"}),
         "label 4 more": client.post("/train/lung"),
         "no strategy": client.post("/activelearning/x"),

@@ -6,8 +6,8 @@ import pytest
 
 from ctlabel.errors import Refusal
 from ctlabel.imaging.mask import EMPTY
-from ctlabel.store import leases
-from ctlabel.store.rules import Base
+from ctlabel.store import leases, openings
+from ctlabel.store.bases import Base
 from ctlabel.store.site import Site
 from tests.support.scans import block, small_scan, write
 
@@ -15,12 +15,12 @@ LUNG, WIDER, NODULE = block((1, 9), (2, 12), (1, 8)), block((1, 9), (2, 12), (1,
 
 
 def submit(site, who, study="a", **segments):
-    entries = site.submit(study, site.studies.volume(study), segments, client=who, author=who)
+    entries = site.submit(*site.scan_for(who, study, submitting=True), segments, client=who, author=who)
     return {entry.structure: entry.revision for entry in entries}
 
 
 def serve(site, who, **masks):
-    site.leases.add_bases(who, "a", site.studies.volume("a"), {n: Base(m, "model", "m") for n, m in masks.items()})
+    site.openings.add_bases(who, "a", site.studies.volume("a"), {n: Base(m, "model", "m") for n, m in masks.items()})
 
 
 def current(site, study="a"):
@@ -30,6 +30,8 @@ def current(site, study="a"):
 
 def test_a_submit_leaves_other_structures_alone(site):
     submit(site, "ann", right_lung=LUNG, lung_nodule=NODULE)
+    submit(site, "ann", Scar=WIDER)
+    site.openings.open("ann", "a", site.studies.volume("a"))
     submit(site, "ann", right_lung=EMPTY, lung_nodule=EMPTY, Scar=WIDER)
     assert current(Site(site.folder)) == {"right_lung": LUNG, "lung_nodule": NODULE, "Scar": WIDER}
 
@@ -55,7 +57,7 @@ def test_an_auto_label_does_not_replace_a_correction_even_after_its_lease_expire
 
 def test_reopening_a_study_forgets_what_was_served(site):
     serve(site, "ann", lung_nodule=NODULE)
-    site.leases.open("ann", "a")
+    site.openings.open("ann", "a", site.studies.volume("a"))
     assert submit(site, "ann", right_lung=LUNG, lung_nodule=EMPTY)["lung_nodule"] is None
 
 
@@ -65,7 +67,7 @@ def test_two_annotators_at_once_both_keep_their_revision(site):
         list(pool.map(lambda who: submit(Site(site.folder), who, right_lung=masks[who]), masks))
     history = site.labels.history("a")
     assert {revision.author: site.labels.mask(revision) for revision in history} == masks
-    assert [revision.conflict for revision in history] == [None, *(revision.id for revision in history[:-1])]
+    assert [revision.conflict for revision in history] == [None, *[history[0].id] * 5]
 
 
 def test_restoring_adds_a_revision(site):
@@ -137,9 +139,9 @@ def test_a_later_format_is_refused(site):
 
 def test_old_bases_are_forgotten_with_their_files(site, monkeypatch):
     serve(site, "ann", right_lung=LUNG)
-    site.leases.forget_old()
+    site.openings.forget_old()
     assert len(list(site.state.glob("served/*/*"))) == 1
-    later = leases.time.time() + leases.BASE_SECONDS + 1
+    later = leases.time.time() + openings.BASE_SECONDS + 1
     monkeypatch.setattr(leases.time, "time", lambda: later)
-    site.leases.forget_old()
+    site.openings.forget_old()
     assert not list(site.state.glob("served/*/*"))

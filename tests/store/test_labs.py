@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from ctlabel.errors import Refusal
 from ctlabel.imaging.mask import EMPTY
 from ctlabel.learning.cohort import cohort_of
+from ctlabel.store.bases import Base
 from ctlabel.store.lab_table import read_labs
 from ctlabel.store.meld import HIGH, LOW, MEDIUM, LabValues, grade_of
-from ctlabel.store.rules import Base
 from tests.support.scans import block
 from tests.support.servers import REPOSITORY
 
@@ -141,13 +141,13 @@ def submit_grade(site, grade, mask, predicted=None):
         site.studies.volume("a"),
         dict.fromkeys(("liver_low_risk", "liver_medium_risk", "liver_high_risk"), EMPTY),
     )
-    site.leases.open("ann", "a")
+    site.openings.open("ann", "a", volume)
     shown = (
         {n: Base(m, "model", "liver_grade site-1") for n, m in {**empty, predicted: REGIONS}.items()}
         if predicted
         else site.saved("a")
     )
-    site.leases.add_bases("ann", "a", volume, shown)
+    site.openings.add_bases("ann", "a", volume, shown)
     site.submit("a", volume, {**empty, grade: mask}, client="ann", author="ann")
     return [member.grade for member in cohort_of(site)[0]]
 

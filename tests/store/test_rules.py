@@ -4,8 +4,11 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ctlabel.imaging.mask import EMPTY, Mask, flatten
-from ctlabel.store.rules import Base, Reading, Standing, Verdict, interpret, settle
+from ctlabel.imaging.mask import EMPTY, Mask, flatten, visible_parts
+from ctlabel.store.bases import Base
+from ctlabel.store.conflicts import settle
+from ctlabel.store.revisions import Revision
+from ctlabel.store.rules import Interpretation, interpret
 from ctlabel.structures import BY_NAME
 from tests.support.scans import SHAPE, block, minus
 
@@ -18,12 +21,17 @@ def model(mask):
     return [Base(mask, "model", "lung shipped")]
 
 
-def saved(mask, complete=True):
-    return [Base(mask, "saved", "revision 1", 1, complete)]
+def saved(mask, coverage="whole", flattened=None):
+    return [Base(mask, "saved", "revision 1", 1, coverage, flattened=flattened)]
+
+
+def all_saved(masks):
+    visible = visible_parts(masks)
+    return {name: saved(mask, flattened=visible[name]) for name, mask in masks.items()}
 
 
 def clicks(mask):
-    return [Base(mask, "clicks", "click", complete=False)]
+    return [Base(mask, "clicks", "click", coverage="lesions")]
 
 
 def as_viewer_sends(masks):
@@ -32,8 +40,26 @@ def as_viewer_sends(masks):
 
 
 def outcome(submitted, bases, name, **more):
-    reading = interpret(as_viewer_sends(submitted), bases, **more)[name]
-    return reading.kind, reading.mask
+    meaning = interpret(as_viewer_sends(submitted), bases, **more)[name]
+    standing = {"label": "label", "withdraw": "withdrawn"}.get(meaning.act)
+    return standing and revision_of(meaning, standing=standing).kind, meaning.mask
+
+
+def revision_of(meaning, author="ann", standing="label"):
+    facts = (meaning.source, meaning.coverage, None, standing, meaning.absence)
+    file = f"scan/{meaning.mask.digest}.nrrd" if meaning.mask else None
+    return Revision(7, "scan", "a", "", *facts, file, meaning.mask.count, 1, True, author, 0, None, "", None, None)
+
+
+def label(mask, source="edit", loaded=None, **more):
+    digests = frozenset() if loaded is None else frozenset({loaded.digest})
+    return Interpretation("label", mask, source=source, loaded=digests, absence=None if mask else "search", **more)
+
+
+def settled(name, new, current, author="bo"):
+    """The new revision's standing, whether it is a conflict, and its mask."""
+    decision = settle(name, new, author, revision_of(current), lambda _: current.mask)
+    return decision.standing, decision.conflict is not None, decision.label.mask
 
 
 def test_a_segment_that_differs_from_its_base_or_has_none_is_edited():
@@ -47,11 +73,11 @@ def test_a_segment_that_differs_from_its_base_or_has_none_is_edited():
     )
 
 
-def test_an_edit_over_an_unseen_one_by_another_author_is_a_conflict():
-    theirs = Standing(7, "edited", "ann", RIGHT.digest)
-    assert settle(Reading("edited", LEFT), "bo", theirs) == Verdict(record=True, conflict=True)
-    assert settle(Reading("edited", LEFT, seen=frozenset({7})), "bo", theirs) == Verdict(record=True)
-    assert settle(Reading("edited", LEFT), "ann", theirs) == Verdict(record=True)
+def test_an_outline_over_a_correction_that_was_not_loaded_is_set_aside_whoever_wrote_that():
+    for author in ("ann", "bo"):
+        assert settled("heart", label(LEFT), label(RIGHT), author) == ("set_aside", True, LEFT)
+        assert settled("heart", label(LEFT, loaded=RIGHT), label(RIGHT), author) == ("label", False, LEFT)
+    assert settled("heart", label(LEFT), label(RIGHT, "model")) == ("label", False, LEFT)
 
 
 def test_a_segment_equal_to_a_saved_base_records_nothing():
@@ -66,10 +92,22 @@ def test_a_models_result_is_recognised_outside_the_lease_too():
     assert outcome({"right_lung": RIGHT}, {}, "right_lung", model_results={"right_lung": model(RIGHT)})[0] == "accepted"
 
 
-def test_accepted_supersedes_only_accepted():
-    for kind in ("edited", "absent", "partial", "accepted"):
-        verdict = settle(Reading("accepted", RIGHT), "ann", Standing(1, kind, "ann", LEFT.digest))
-        assert verdict == Verdict(record=True, in_force=kind == "accepted")
+def test_an_auto_label_replaces_a_persons_only_once_that_was_loaded():
+    for theirs in (label(LEFT), label(EMPTY), label(LEFT, coverage="lesions")):
+        assert settled("lung_nodule", label(RIGHT, "model"), theirs) == ("set_aside", False, RIGHT)
+        assert settled("lung_nodule", label(RIGHT, "model", theirs.mask), theirs) == ("label", False, RIGHT)
+    assert settled("heart", label(RIGHT, "model"), label(LEFT, "model")) == ("label", False, RIGHT)
+
+
+def test_lesions_are_added_to_those_that_were_not_loaded_and_none_is_dropped():
+    click, both, larger = label(OTHER_NODULE, coverage="lesions"), NODULE | OTHER_NODULE, block((4, 7), (5, 8), (3, 6))
+    for source in ("model", "edit"):
+        assert settled("lung_nodule", click, label(NODULE, source)) == ("label", False, both)
+        searched = label(OTHER_NODULE, began_from="model")
+        assert settled("lung_nodule", searched, label(NODULE, source)) == ("set_aside", True, OTHER_NODULE)
+    assert settled("lung_nodule", label(larger), label(both, "model")) == ("label", False, larger | OTHER_NODULE)
+    assert settled("lung_nodule", label(larger), label(both)) == ("set_aside", True, larger)
+    assert settled("lung_nodule", click, label(EMPTY)) == ("label", True, OTHER_NODULE)
 
 
 def test_an_emptied_or_deleted_lesion_is_absent():
@@ -79,11 +117,36 @@ def test_an_emptied_or_deleted_lesion_is_absent():
             assert outcome(submitted, bases, "lung_nodule") == ("absent", EMPTY)
 
 
-def test_absent_withdraws_only_the_authors_own_label_in_view():
-    label, seen = Standing(1, "edited", "ann", NODULE.digest), Reading("absent", seen=frozenset({1}))
-    assert settle(seen, "ann", label) == Verdict(record=True)
-    assert settle(seen, "bo", label) == Verdict(record=True, in_force=False, conflict=True)
-    assert settle(Reading("absent"), "ann", label) == Verdict(record=True, in_force=False, conflict=True)
+def test_absent_replaces_only_a_label_that_was_loaded():
+    for author in ("ann", "bo"):
+        assert settled("lung_nodule", label(EMPTY, loaded=NODULE), label(NODULE), author) == ("label", False, EMPTY)
+        assert settled("lung_nodule", label(EMPTY), label(NODULE), author) == ("set_aside", True, EMPTY)
+
+
+def test_an_emptied_organ_is_withdrawn():
+    bases = {"right_lung": saved(RIGHT), "left_lung": saved(LEFT)}
+    for submitted in ({"right_lung": RIGHT, "left_lung": EMPTY}, {"right_lung": RIGHT}):
+        assert outcome(submitted, bases, "left_lung") == ("withdrawn", EMPTY)
+
+
+def test_a_program_that_sends_one_structure_removes_no_other():
+    bases = {name: saved(EMPTY) for name in BY_NAME} | all_saved({"left_lung": LEFT, "lung_nodule": NODULE})
+    meanings = interpret({"heart": RIGHT}, bases)
+    assert [name for name, meaning in meanings.items() if meaning.act != "nothing"] == ["heart"]
+
+
+def test_a_structure_of_ones_own_takes_the_voxels_that_it_is_painted_over_unless_it_is_enclosed():
+    half = block((1, 11), (2, 14), (5, 9))
+    assert outcome({"liver": RIGHT, "spleen": half}, {"liver": model(RIGHT)}, "liver") == ("edited", RIGHT - half)
+    assert outcome({"liver": RIGHT, "cyst": NODULE}, {"liver": model(RIGHT)}, "liver") == ("accepted", RIGHT)
+
+
+def test_a_body_contour_stays_whole_when_an_organ_in_it_grows_or_shrinks():
+    body = block((0, 12), (1, 15), (0, 19))
+    bases = all_saved({"right_lung": RIGHT, "Body": body})
+    for lung in (RIGHT - EDGE, RIGHT | LEFT):
+        meanings = interpret({"right_lung": lung, "Body": body - RIGHT - lung}, bases)
+        assert (meanings["right_lung"].mask, meanings["Body"].reason) == (lung, "unchanged")
 
 
 def test_any_other_empty_segment_records_nothing():
@@ -95,7 +158,7 @@ def test_any_other_empty_segment_records_nothing():
 def test_what_came_only_from_clicks_or_a_partial_label_is_partial():
     both = NODULE | OTHER_NODULE
     assert outcome({"lung_nodule": NODULE}, {"lung_nodule": clicks(NODULE)}, "lung_nodule") == ("partial", NODULE)
-    assert outcome({"lung_nodule": both}, {"lung_nodule": saved(NODULE, complete=False)}, "lung_nodule") == (
+    assert outcome({"lung_nodule": both}, {"lung_nodule": saved(NODULE, "lesions")}, "lung_nodule") == (
         "partial",
         both,
     )
@@ -121,8 +184,11 @@ def test_with_no_base_only_enclosed_holes_are_filled():
 
 
 def test_deleting_a_nodule_leaves_no_hole_in_the_lung():
-    bases = {"right_lung": saved(RIGHT), "lung_nodule": saved(NODULE)}
-    assert outcome({"right_lung": minus(RIGHT, NODULE), "lung_nodule": EMPTY}, bases, "right_lung")[0] is None
+    flattened = all_saved({"right_lung": RIGHT, "lung_nodule": NODULE})
+    for bases in (flattened, {"right_lung": saved(RIGHT), "lung_nodule": saved(NODULE)}):
+        assert outcome({"right_lung": minus(RIGHT, NODULE), "lung_nodule": EMPTY}, bases, "right_lung")[0] is None
+        edited = {"right_lung": RIGHT - NODULE - EDGE, "lung_nodule": EMPTY}
+        assert outcome(edited, bases, "right_lung") == ("edited", RIGHT - EDGE)
 
 
 def test_painting_one_lung_over_the_other_moves_the_voxels():
@@ -141,7 +207,7 @@ def overlapping_masks(draw):
 @settings(max_examples=300)
 @given(overlapping_masks())
 def test_saved_then_submit_changes_nothing_however_segments_overlap(masks):
-    readings = interpret(as_viewer_sends(masks), {name: saved(mask) for name, mask in masks.items()})
+    readings = interpret(as_viewer_sends(masks), all_saved(masks))
     assert [reading.reason for reading in readings.values()] == ["unchanged"] * len(masks)
 
 
@@ -149,7 +215,7 @@ def test_the_same_holds_for_every_pair_with_one_hidden_entirely():
     for first in BY_NAME:
         for second in BY_NAME.keys() - {first}:
             masks = {first: NODULE, second: RIGHT}
-            readings = interpret(as_viewer_sends(masks), {name: saved(mask) for name, mask in masks.items()})
+            readings = interpret(as_viewer_sends(masks), all_saved(masks))
             assert all(reading.reason == "unchanged" for reading in readings.values()), (first, second)
 
 

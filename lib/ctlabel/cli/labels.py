@@ -12,38 +12,44 @@ from ctlabel.errors import NotFound, Refusal
 
 def history(
     studies: Studies,
-    study: Annotated[str | None, typer.Argument(help="A study's id; without it, every study is listed.")] = None,
+    study: Annotated[
+        str | None, typer.Argument(help="A study or its patient; without it, every study is listed.")
+    ] = None,
     restore: Annotated[
         int | None, typer.Option(metavar="REVISION", min=1, max=2**62, help="Make it current again.")
     ] = None,
     author: Author = None,
 ) -> None:
     """List studies and their label revisions, or restore a revision."""
+    from ctlabel.store.checking import stranded_labels
     from ctlabel.store.site import Site
 
     site = Site(studies)
     site.refresh_if_reachable()
-    if study is not None and site.studies.find(study) is None:
-        raise NotFound(f"There is no study {study!r}; `ctlabel history --studies {studies}` lists them.")
+    study = None if study is None else site.study_named(study)
     if restore is not None:
         if study is not None and restore not in {revision.id for revision in site.labels.history(study)}:
             raise NotFound(f"{study} has no revision {restore}.")
         new = site.labels.restore(restore, author_or_login(author))
         say(f"{new.study}: {new.structure} is back to revision {restore}, as revision {new.id}.")
     elif study is None:
-        patients, current = site.patients(), site.labels.all_current()
+        patients, current = site.patients(), site.labels.all_current(copies=True)
         rows = []
         for one in site.studies.all():
             labels = ", ".join(f"{name} ({r.kind})" for name, r in current.get(one.id, {}).items())
             patient = patients[one.id]
             rows.append((one.id, patient.id if patient.known else "unknown", patient.date, labels, one.problem or ""))
         show_table(("Study", "Patient", "Date", "Labels", "Problem"), rows)
+        for note in stranded_labels(site.labels):
+            say(note)
     else:
         now, found = {r.id for r in site.labels.current(study, boxes=True).values()}, site.studies.find(study)
         revisions = []
         for r in site.labels.history(study):
             notes = {
                 "current": r.id in now,
+                "set aside": r.standing == "set_aside",
+                "some slices only": r.coverage == "slices",
                 f"conflict with {r.conflict}": r.conflict,
                 "on an earlier image": found and r.fingerprint != found.fingerprint,
             }
@@ -53,6 +59,23 @@ def history(
             )
             revisions.append((r.id, r.structure, r.kind, r.author, when, r.voxels, r.changed, r.base, state))
         show_table(("Revision", "Structure", "Kind", "Author", "Time", "Voxels", "Changed", "Base", "State"), revisions)
+
+
+def withdraw(
+    study: Annotated[str, typer.Argument(help="A study's id, or its patient.")],
+    structure: Annotated[str, typer.Argument(help="The structure whose label is taken back.")],
+    studies: Studies,
+    author: Author = None,
+) -> None:
+    """Take a structure of a study back to "not annotated". Its history is kept."""
+    from ctlabel.store.site import Site
+
+    site = Site(studies)
+    site.refresh_if_reachable()
+    study = site.study_named(study)
+    for new in site.withdraw(study, [structure], author_or_login(author)):
+        undo = f"ctlabel history --restore {new.base.removeprefix('revision ')}"
+        say(f"{study}: {new.structure} is withdrawn, as revision {new.id}. `{undo}` undoes it.")
 
 
 def import_labels(
@@ -88,15 +111,19 @@ def export_labels(
 ) -> None:
     """Export the current labels with their images."""
     from ctlabel.datasets import layouts
+    from ctlabel.store.checking import stranded_labels
     from ctlabel.store.site import Site
 
     target = output or folder
     if target is None:
         raise Refusal("Name the folder to export into with -o.")
-    problems = dict(layouts.export_labels(Site(studies), layout, target, structure or ()))
+    site = Site(studies)
+    problems = dict(layouts.export_labels(site, layout, target, structure or ()))
     left_out = {study: problem for study, problem in problems.items() if problem}
     for study, problem in left_out.items():
         say(f"Left out {study}: {problem}", error=True)
+    for note in stranded_labels(site.labels):
+        say(f"{note} They are not exported; `ctlabel check` searches every study.", error=True)
     say(f"Exported {len(problems) - len(left_out)} of {len(problems)} labelled studies to {target}.")
     if left_out:
         raise typer.Exit(1)

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from ctlabel.cli import cohorts, evaluating, labels, labs, learning, predicting, serving
+from ctlabel.cli import cohorts, evaluating, labels, labs, learning, predicting, serving, upkeep
 from ctlabel.cli.common import say
 from ctlabel.errors import Refusal
 
@@ -20,6 +20,7 @@ app.command()(serving.serve)
 app.command()(serving.ohif)
 app.command()(serving.samples)
 app.command()(labels.history)
+app.command()(labels.withdraw)
 app.command("import")(labels.import_labels)
 app.command("export")(labels.export_labels)
 app.command()(learning.train)
@@ -27,6 +28,9 @@ app.command()(learning.models)
 app.command()(evaluating.evaluate)
 app.command()(cohorts.report)
 app.command()(labs.labs)
+app.command()(upkeep.backup)
+app.command()(upkeep.restore)
+app.command()(upkeep.check)
 
 
 def main() -> None:

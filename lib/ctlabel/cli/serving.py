@@ -27,12 +27,13 @@ def ohif(studies: Studies, port: Annotated[int, typer.Option(min=1, max=65535)] 
     """Start a private Orthanc with a folder's scans, and the server with OHIF in front of it."""
     from ctlabel.server.local_pacs import load_folder
     from ctlabel.server.orthanc import Orthanc
+    from ctlabel.store.checking import OHIF_FOLDER
     from ctlabel.store.site import Site
 
     site = Site(studies)
     if site.pacs:
         raise Refusal(f"{studies} is a PACS already; `ctlabel serve` offers OHIF for it.")
-    with Orthanc(site.state / "ohif") as orthanc:
+    with Orthanc(site.state / OHIF_FOLDER) as orthanc:
         for line in load_folder(orthanc, site):
             say(line)
         from ctlabel.server.launch import serve as start

@@ -43,7 +43,7 @@ def _segments(path: Path, structure: str, volume: Volume) -> Segments:
 
 def read_mask(path: Path) -> tuple[np.ndarray, Grid]:
     header = read_header(path, path.name)
-    return (read_voxels(path, header, path.name) > 0).any(axis=-1), header.grid
+    return read_voxels(path, header, path.name, lambda slab: slab > 0).any(axis=-1), header.grid
 
 
 def placed(voxels: np.ndarray, grid: Grid, volume: Volume, name: str) -> Mask:

@@ -7,6 +7,7 @@ from pathlib import Path
 from ctlabel.errors import Refusal
 from ctlabel.imaging.label_files import Segments
 from ctlabel.imaging.volume import Volume
+from ctlabel.store.overlaps import Form
 from ctlabel.store.site import Site
 
 
@@ -22,7 +23,7 @@ class LabelledCase:
     partial: bool = False
     searched_whole: bool = False  # an empty lesion then means that there is none
     outlined: bool = True
-    exact: bool = False  # its segments can overlap, so none hides another
+    form: Form = "flat"
     note: str = ""
     problem: str = ""
 
@@ -38,12 +39,16 @@ def import_cases(
     site: Site, cases: Iterable[LabelledCase], *, author: str, partial: bool = False, supersede: bool = True
 ) -> Iterator[Imported]:
     """A bad case is reported, and the others go on."""
-    site.studies.refresh()
+    site.studies.refresh(search_seconds=0)
     for case in cases:
         try:
             if case.problem:
                 raise Refusal(case.problem)
-            study = site.studies.add_file(case.image, case.name, case.patient) if case.image else case.name
+            study = (
+                site.studies.add_file(case.image, case.name, case.patient)
+                if case.image
+                else site.study_named(case.name)
+            )
             segments = case.segments(site.studies.volume(study))
             if not any(segments.values()) and not case.searched_whole:
                 raise Refusal(f"{case.source} is empty.")
@@ -55,7 +60,7 @@ def import_cases(
                 partial=partial or case.partial,
                 empty_is_absent=case.searched_whole and not (partial or case.partial),
                 outlined=case.outlined,
-                exact=case.exact,
+                form=case.form,
                 supersede=supersede,
             )
             yield Imported(study, [*map(str, entries), *filter(None, [case.note])])

@@ -12,7 +12,6 @@ from ctlabel.imaging.label_files import Segments
 from ctlabel.imaging.volume import Volume
 from ctlabel.store.seg_export import saved_seg
 from ctlabel.store.site import Site
-from ctlabel.store.study_ids import file_safe
 
 
 def find_cases(files: Iterable[Path], study: str | None, names: Mapping[int, str] | None) -> Iterator[LabelledCase]:
@@ -30,21 +29,23 @@ def find_cases(files: Iterable[Path], study: str | None, names: Mapping[int, str
                 None,
                 path.name,
                 partial(_segments, path, names),
-                exact=True,
+                form="exact",
                 note=f"left out as a machine's: {skipped}" if skipped else "",
                 problem="" if study or label.series_uid else f"{path.name} names no series; say which with --study.",
             )
 
 
-def export(site: Site, studies: Sequence[str], structures: Sequence[str], folder: Path) -> Iterator[tuple[str, str]]:
+def export(
+    site: Site, studies: Mapping[str, str], structures: Sequence[str], folder: Path
+) -> Iterator[tuple[str, str]]:
     """Yields each study with its problem, if any."""
-    for study in studies:
+    for study, file_name in studies.items():
         try:
             seg = saved_seg(site, study, structures)
         except Refusal as refusal:
             yield study, str(refusal)
             continue
-        with replacing(folder / f"{file_safe(study)}.dcm") as draft:
+        with replacing(folder / f"{file_name}.dcm") as draft:
             seg.save_as(draft)
         yield study, ""
 

@@ -9,10 +9,11 @@ from ctlabel.datasets.cases import LabelledCase
 from ctlabel.errors import NotFound, Refusal, TooLarge
 from ctlabel.files import write_text
 from ctlabel.imaging.formats import split_extension
-from ctlabel.imaging.label_files import MAX_SEGMENTS, read_segments
+from ctlabel.imaging.label_files import MAX_SEGMENTS, has_layers, read_segments
 from ctlabel.imaging.reading import visible_files
+from ctlabel.store.checking import stranded_labels
 from ctlabel.store.site import Site
-from ctlabel.store.study_ids import file_safe
+from ctlabel.store.study_ids import file_names
 from ctlabel.structures import BOXES, name_key, standard_name
 
 EXPORTERS = {"monailabel": monai_label.export, "nnunet": nnunet.export, "seg": dicom.export}
@@ -56,27 +57,36 @@ def export_labels(
     if folder.resolve().is_relative_to(site.folder) and not folder.resolve().is_relative_to(site.state):
         raise Refusal(f"{folder} is inside the studies folder, where the copies would be listed as new studies.")
     site.refresh_if_reachable()
-    stored = {name_key(name): name for revisions in site.labels.all_current().values() for name in revisions}
+    current = site.labels.all_current()
+    stored = {name: name for revisions in current.values() for name in revisions}
     if not stored:
-        raise Refusal(f"{site.location} has no labels to export yet.")
-    if unknown := [name for name in structures if name_key(standard_name(name)) not in stored]:
-        raise Refusal(f"No study has a label of {unknown[0]!r}; there are labels of {', '.join(stored.values())}.")
-    chosen = {stored[name_key(standard_name(name))] for name in structures} or set(stored.values())
-    boxed = site.labels.all_current([BOXES]) if BOXES in chosen else {}
+        raise Refusal(" ".join([f"{site.location} has no labels to export.", *stranded_labels(site.labels)]))
+    by_key, names = {name_key(name): name for name in stored}, file_names(current)
+    asked = {name: stored.get(name) or by_key.get(name_key(standard_name(name))) for name in structures}
+    if unknown := [name for name, found in asked.items() if found is None]:
+        raise Refusal(f"No study has a label of {unknown[0]!r}; there are labels of {', '.join(stored)}.")
+    chosen = set(filter(None, asked.values())) or set(stored)
+    boxed = {study: revisions for study, revisions in current.items() if BOXES in revisions.keys() & chosen}
     for study, revisions in boxed.items():
-        write_text(folder / "labels" / "boxes" / f"{file_safe(study)}.mrk.json", revisions[BOXES].boxes or "")
+        write_text(folder / "labels" / "boxes" / f"{names[study]}.mrk.json", revisions[BOXES].boxes or "")
     chosen -= {BOXES}
     if len(chosen) > MAX_SEGMENTS:
         raise TooLarge(
             f"There are {len(chosen)} structures, and a label map holds {MAX_SEGMENTS}; choose with --structure."
         )
-    outlined = sorted(
-        study for study, revisions in site.labels.all_current(chosen).items() if revisions.keys() & chosen
+    outlined = sorted(study for study, revisions in current.items() if revisions.keys() & chosen)
+    written = EXPORTERS[layout](
+        site, {study: names[study] for study in outlined[: limit or None]}, sorted(chosen), folder
     )
-    written = EXPORTERS[layout](site, outlined[: limit or None], sorted(chosen), folder)
     return chain(((study, "") for study in boxed), written)
 
 
 def _label_file(path: Path, study: str | None, names: Mapping[int, str] | None) -> LabelledCase:
     name = study or split_extension(path)[0]
-    return LabelledCase(name, None, path.name, lambda volume: read_segments(path, volume.stored_grid, names, path.name))
+    return LabelledCase(
+        name,
+        None,
+        path.name,
+        lambda volume: read_segments(path, volume.stored_grid, names, path.name),
+        form="layers" if has_layers(path) else "flat",
+    )

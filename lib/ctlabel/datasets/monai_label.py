@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,11 @@ from ctlabel.errors import Refusal
 from ctlabel.files import write_text
 from ctlabel.imaging.formats import IMAGE_EXTENSIONS, split_extension
 from ctlabel.imaging.label_files import MAX_SEGMENTS, Names, Segments, Unnamed, read_segments
-from ctlabel.imaging.mask import EMPTY, flatten
+from ctlabel.imaging.mask import EMPTY
 from ctlabel.imaging.volume import Volume
-from ctlabel.imaging.writing import write_image, write_labels
+from ctlabel.imaging.writing import write_image, write_masks
 from ctlabel.store.site import Site
 from ctlabel.store.stamps import file_stamp
-from ctlabel.store.study_ids import file_safe
 from ctlabel.structures import in_drawing_order
 
 logger = logging.getLogger(__name__)
@@ -57,26 +56,30 @@ def read_in(site: Site) -> None:
                 site.index.change("INSERT OR REPLACE INTO imported_files VALUES (?, ?)", path.name, file_stamp(path))
 
 
-def export(site: Site, studies: Sequence[str], structures: Sequence[str], folder: Path) -> Iterator[tuple[str, str]]:
+def export(
+    site: Site, studies: Mapping[str, str], structures: Sequence[str], folder: Path
+) -> Iterator[tuple[str, str]]:
     """Yields each study with its problem, if any. A structure has the same value in every file."""
     names, objects = in_drawing_order(structures), {}
-    for study in studies:
+    for study, file_name in studies.items():
         try:
             volume = site.studies.volume(study, keep=False)
-            masks = {name: base.mask for name, base in site.saved(study).items() if name in names}
+            masks = {name: base.mask for name, base in site.saved(study, names).items()}
             if not masks:
                 raise Refusal("its image was replaced after it was labelled.")
         except Refusal as refusal:
             yield study, str(refusal)
             continue
-        name = f"{file_safe(study)}.nii.gz"
-        labels, _ = flatten({**dict.fromkeys(names, EMPTY), **masks}, volume.hu.shape)
+        name = f"{file_name}.nii.gz"
         write_image(volume.image(), folder / name)
-        write_labels(labels, volume.stored_grid, names, folder / FINAL / name)
+        write_masks({**dict.fromkeys(names, EMPTY), **masks}, volume.stored_grid, folder / FINAL / name)
         label_info = [{"name": structure, "idx": value} for value, structure in enumerate(names, 1)]
         annotated = {structure: r.kind for structure, r in site.labels.current(study).items() if structure in names}
         final = {"ext": ".nii.gz", "info": {"label_info": label_info, "annotated": annotated, "name": name}}
-        objects[file_safe(study)] = {"image": {"ext": ".nii.gz", "info": {"name": name}}, "labels": {"final": final}}
+        objects[file_name] = {
+            "image": {"ext": ".nii.gz", "info": {"name": name, "study": study}},
+            "labels": {"final": final},
+        }
         yield study, ""
     index = {
         "name": "ctlabel",

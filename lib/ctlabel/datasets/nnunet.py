@@ -1,7 +1,7 @@
 """The nnU-Net and Decathlon layout: dataset.json, imagesTr and labelsTr."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -11,11 +11,9 @@ from ctlabel.errors import Refusal
 from ctlabel.files import write_text
 from ctlabel.imaging.formats import split_extension
 from ctlabel.imaging.label_files import Names, Segments, read_segments
-from ctlabel.imaging.mask import flatten
 from ctlabel.imaging.volume import Volume
-from ctlabel.imaging.writing import write_image, write_labels
+from ctlabel.imaging.writing import write_image, write_masks
 from ctlabel.store.site import Site
-from ctlabel.store.study_ids import file_safe
 from ctlabel.structures import in_drawing_order
 
 
@@ -30,25 +28,22 @@ def find_cases(folder: Path, names: Names | None) -> Iterator[LabelledCase]:
         yield LabelledCase(name, image, path.name, partial(_read, path, names), searched_whole=True)
 
 
-def export(site: Site, studies: Sequence[str], structures: Sequence[str], folder: Path) -> Iterator[tuple[str, str]]:
+def export(
+    site: Site, studies: Mapping[str, str], structures: Sequence[str], folder: Path
+) -> Iterator[tuple[str, str]]:
     """Yields each study with its problem, if any. To nnU-Net, 0 is background, so a study needs every structure."""
     names, count = in_drawing_order(structures), 0
-    for study in studies:
+    for study, file_name in studies.items():
         try:
             volume = site.studies.volume(study, keep=False)
-            masks = {name: base.mask for name, base in site.saved(study).items() if name in names and base.complete}
+            masks = {name: base.mask for name, base in site.saved(study, names).items() if base.coverage == "whole"}
             if missing := [name for name in names if name not in masks]:
                 raise Refusal(f"it has no complete label of {', '.join(missing)}; choose fewer with --structure.")
         except Refusal as refusal:
             yield study, str(refusal)
             continue
-        write_image(volume.image(), folder / "imagesTr" / f"{file_safe(study)}_0000.nii.gz")
-        write_labels(
-            flatten(masks, volume.hu.shape)[0],
-            volume.stored_grid,
-            names,
-            folder / "labelsTr" / f"{file_safe(study)}.nii.gz",
-        )
+        write_image(volume.image(), folder / "imagesTr" / f"{file_name}_0000.nii.gz")
+        write_masks(masks, volume.stored_grid, folder / "labelsTr" / f"{file_name}.nii.gz")
         count += 1
         yield study, ""
     labels = {name: value for value, name in enumerate(["background", *names])}

@@ -52,7 +52,13 @@ def plan_batch(
         folder = Path(scans).expanduser().resolve()
         if not folder.is_dir():
             raise NotFound(f"{scans} is not a folder.")
-        scans = site if site and site.folder == folder else Site(folder, output / BATCH_FOLDER)
+        if site and site.folder == folder:
+            scans = site
+        else:
+            (output / BATCH_FOLDER).mkdir(
+                parents=True, exist_ok=True
+            )  # as open as the output, for other accounts' workers
+            scans = Site(folder, output / BATCH_FOLDER)
     place, own = (scans.location, str(scans.state)), (site.location, str(site.state)) if site else None
     return Plan(model, chosen, engine.versions_behind(pipeline), place, own, output), scans
 

@@ -13,7 +13,7 @@ from ctlabel import __version__
 from ctlabel.engine.engine import Engine
 from ctlabel.engine.registry import pipeline_named
 from ctlabel.engine.result import Result, summary_path
-from ctlabel.errors import Refusal, Unavailable
+from ctlabel.errors import Incomplete, Refusal, Unavailable
 from ctlabel.files import write_text
 from ctlabel.store.folder_source import BATCH_FOLDER
 from ctlabel.store.site import Site
@@ -84,7 +84,9 @@ def label_scan(plan: Plan, study: Study, also: Callable[[str, Result], None] | N
             known = site.studies.matching(volume)
         result = Engine(site, plan.versions).run(plan.model, volume, study=known, options=plan.options)
     except Refusal as refusal:
-        record = Record(study.stamp, "failed" if isinstance(refusal, Unavailable) else "refused", str(refusal))
+        record = Record(
+            study.stamp, "failed" if isinstance(refusal, Unavailable | Incomplete) else "refused", str(refusal)
+        )
     except Exception as error:
         logging.getLogger(__name__).exception("%s failed", study.id)
         record = Record(study.stamp, "failed", f"{type(error).__name__}: {error}")

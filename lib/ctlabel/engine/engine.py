@@ -12,7 +12,7 @@ from ctlabel import __version__
 from ctlabel.engine.registry import PIPELINES, SAVED, pipeline_named, suppliers_of
 from ctlabel.engine.result import Result, Source
 from ctlabel.errors import NotFound, Refusal, TooLarge
-from ctlabel.imaging.mask import EMPTY, Mask, flatten, separate
+from ctlabel.imaging.mask import EMPTY, Mask, flatten, visible_parts
 from ctlabel.imaging.measuring import measure, measure_lesion
 from ctlabel.imaging.volume import Volume
 from ctlabel.learning.promotion import HeldOutScore, mean_scores
@@ -20,8 +20,8 @@ from ctlabel.learning.versions import SHIPPED, Versions, load_weights
 from ctlabel.pipelines.common.options import parse_options
 from ctlabel.pipelines.common.pipeline import Case, Pipeline
 from ctlabel.pipelines.common.weights import Weights
-from ctlabel.store.labels import Revision
-from ctlabel.store.rules import Base
+from ctlabel.store.bases import Base
+from ctlabel.store.revisions import Revision
 from ctlabel.store.site import Site
 from ctlabel.structures import is_lesion
 
@@ -85,18 +85,36 @@ class Engine:
             with self._supplied_lock:
                 self._supplied[result.volume.fingerprint, result.volume.grid, result.model, result.version] = masks
 
-    def saved(self, study: str, volume: Volume, bases: Mapping[str, Base], always: Sequence[str] = ()) -> Result:
-        """The saved label as a result. The names in `always` keep their place even where nothing is saved."""
+    def saved(
+        self,
+        study: str,
+        volume: Volume,
+        bases: Mapping[str, Base],
+        always: Sequence[str] = (),
+        *,
+        overlaps_kept: bool = False,
+    ) -> Result:
+        """Make a result of the saved label. The names in `always` keep their place even where nothing is saved.
+
+        A note names what its label map hides, unless the caller says that it will keep the overlaps.
+        """
         if not bases:
             raise NotFound(f"Nothing has been submitted for {study} yet; run a model to get a first label.")
-        labels, names = flatten(
-            {**dict.fromkeys(always, EMPTY), **{name: b.mask for name, b in bases.items()}}, volume.hu.shape
-        )
+        masks = {**dict.fromkeys(always, EMPTY), **{name: base.mask for name, base in bases.items()}}
+        labels, names = flatten(masks, volume.hu.shape)
         findings = [
             finding for name, base in bases.items() if base.mask for finding in _measured(name, base.mask, volume)
         ]
         version = f"revision-{max(base.revision or 0 for base in bases.values())}"
-        return Result(SAVED, version, "saved", tuple(names), findings, [], "As last submitted.", volume, labels)
+        notes = [f"{name} covers only the slices that the series had then." for name, b in bases.items() if b.slices]
+        visible = masks if overlaps_kept else visible_parts(masks)
+        if covered := [name for name in names if visible[name].count < masks[name].count]:
+            notes.append(
+                f"Smaller structures cover parts of {', '.join(covered)} in a label map; .seg.nrrd keeps overlaps."
+            )
+        return Result(
+            SAVED, version, "saved", tuple(names), findings, notes, "As last submitted.", volume, labels, masks
+        )
 
     def served(self, pipeline: Pipeline) -> int:
         name = pipeline.learner.name
@@ -134,6 +152,13 @@ class Engine:
         """The served version of this model and of each that supplies it."""
         suppliers = [supplier for name in pipeline.needs for supplier in suppliers_of(name, pipeline)]
         return {one.learner.name: self.served(one) for one in (pipeline, *suppliers)}
+
+    def weights_behind(self, pipeline: Pipeline) -> list[tuple[str, int, str | None]]:
+        """Identify the weights of `versions_behind`, for the key of a cache."""
+        return [
+            (model, number, self._versions.checksum(model, number) if self._versions else None)
+            for model, number in sorted(self.versions_behind(pipeline).items())
+        ]
 
     def labels_behind(self, pipeline: Pipeline, study: str | None) -> dict[str, Revision]:
         """The people's labels that a result for this study rests on."""
@@ -187,7 +212,7 @@ def _measured(name: str, mask: Mask, volume: Volume) -> list[dict[str, Any]]:
     """An organ is one finding; each lesion is its own."""
     if not is_lesion(name):
         return [{"label": name, **measure(mask, volume)}]
-    return [{"label": name, **measure_lesion(one, volume)} for one in separate(mask.full(volume.hu.shape))]
+    return [{"label": name, **measure_lesion(one, volume)} for one in mask.pieces()]
 
 
 def _upright(points: Points, volume: Volume) -> list[np.ndarray]:

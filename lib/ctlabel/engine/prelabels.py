@@ -27,8 +27,8 @@ class Prelabels:
 
     def basis(self, pipeline: Pipeline, study: str) -> str:
         """Take it before the model runs: a promotion or a submit meanwhile then makes the result stale, as it is."""
-        labels = sorted(revision.id for revision in self._engine.labels_behind(pipeline, study).values())
-        return repr((__version__, sorted(self._engine.versions_behind(pipeline).items()), labels))
+        labels = sorted(revision.content for revision in self._engine.labels_behind(pipeline, study).values())
+        return repr((__version__, self._engine.weights_behind(pipeline), labels))
 
     def put(self, study: str, result: Result, basis: str) -> None:
         box, path = bounding_box(result.upright_labels) or (slice(0, 0),) * 3, self._path(result.model, study)

@@ -21,7 +21,7 @@ from ctlabel.reports.team_page import (
     VersionScore,
 )
 from ctlabel.reports.thumbnail import thumbnail
-from ctlabel.store.labels import Revision
+from ctlabel.store.revisions import Revision
 from ctlabel.store.site import Site
 from ctlabel.structures import BOXES, GRADES, in_drawing_order
 
@@ -35,12 +35,12 @@ def team_report(site: Site) -> str:
     studies, current = site.studies.all(), site.labels.all_current()
     history = [revision for revision in site.labels.history() if revision.study in current]
     kinds: dict[str, Counter[str]] = defaultdict(Counter)
-    for revision in (revision for revisions in current.values() for revision in revisions.values()):
+    for revision in (r for revisions in site.labels.all_current(copies=True).values() for r in revisions.values()):
         if revision.voxels or revision.structure not in GRADES:
             kinds[revision.structure][revision.kind] += 1
     page = TeamPage(
         studies=len(studies),
-        labelled=len(current),
+        labelled=site.labels.labelled_count(),
         unreadable=[(study.id, study.problem) for study in studies if study.problem],
         structures=[StructureProgress(name, kinds[name]) for name in in_drawing_order(kinds)],
         annotators=_annotators(history),
@@ -80,7 +80,7 @@ def corrections_in(history: Sequence[Revision]) -> dict[str, list[Corrections]]:
             origins[revision.id], changed[revision.id] = origins[earlier.id], changed[earlier.id] + revision.changed
         else:
             continue
-        if revision.in_force:
+        if revision.standing == "label":
             latest[origins[revision.id].base, revision.study][revision.structure] = revision
     shares: dict[str, list[float]] = defaultdict(list)
     for (base, _), revisions in latest.items():

@@ -1,6 +1,7 @@
 """What a model returns."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from operator import or_
@@ -15,9 +16,10 @@ from ctlabel.files import replacing, write_text
 from ctlabel.imaging.boxes import LesionBox, to_markups
 from ctlabel.imaging.dicom_seg import SegSegment, make_seg
 from ctlabel.imaging.formats import split_extension
-from ctlabel.imaging.mask import Mask, separate
+from ctlabel.imaging.label_files import has_layers
+from ctlabel.imaging.mask import Mask, separate, visible_parts
 from ctlabel.imaging.volume import Volume
-from ctlabel.imaging.writing import label_image, write_labels
+from ctlabel.imaging.writing import label_image, write_labels, write_masks
 from ctlabel.structures import is_lesion, may_lie_on
 
 Source = Literal["classical", "shipped", "site", "saved"]
@@ -25,7 +27,10 @@ Source = Literal["classical", "shipped", "site", "saved"]
 
 @dataclass(frozen=True)
 class Result:
-    """In the label map, value n is `label_names[n - 1]`. `upright_labels` is on the scan's upright grid."""
+    """In the label map, value n is `label_names[n - 1]`. `upright_labels` is on the scan's upright grid.
+
+    `overlapping` has the whole masks, where the label map was flattened from them.
+    """
 
     model: str
     version: str
@@ -36,9 +41,10 @@ class Result:
     validation: str
     volume: Volume = field(repr=False)
     upright_labels: np.ndarray = field(repr=False)
+    overlapping: Mapping[str, Mask] | None = field(default=None, repr=False)
 
     def image(self) -> sitk.Image:
-        """The uint8 label map on exactly the input's grid."""
+        """The label map on exactly the input's grid."""
         return label_image(self.upright_labels, self.volume.stored_grid, self.label_names)
 
     def masks(self) -> dict[str, Mask]:
@@ -46,13 +52,26 @@ class Result:
         return dict(self._masks)
 
     @cached_property
-    def _masks(self) -> dict[str, Mask]:
-        shown = {name: Mask.of(self.upright_labels == value) for value, name in enumerate(self.label_names, 1)}
-        if self.source == "saved":
-            return shown
+    def visible(self) -> dict[str, Mask]:
+        """What the label map shows of each structure."""
+        if self.overlapping is not None:
+            return visible_parts(self.overlapping)
+        return {name: Mask.of(self.upright_labels == value) for value, name in enumerate(self.label_names, 1)}
+
+    @cached_property
+    def _masks(self) -> Mapping[str, Mask]:
+        if self.overlapping is not None:
+            return self.overlapping
+        shown = self.visible
         return {
             name: reduce(or_, (shown[top] for top in shown if may_lie_on(top, name)), shown[name]) for name in shown
         }
+
+    def write_label_map(self, path: Path, *, durable: bool = True) -> None:
+        if self.overlapping is not None and has_layers(path):
+            write_masks(self.overlapping, self.volume.stored_grid, path, durable=durable)
+        else:
+            write_labels(self.upright_labels, self.volume.stored_grid, self.label_names, path, durable=durable)
 
     def boxes(self) -> list[LesionBox]:
         """One around each separate lesion."""
@@ -78,15 +97,16 @@ class Result:
         inputs = [one.path for one in self.volume.series.slices] if self.volume.series else [self.volume.path]
         if path.exists() and any(scan and path.samefile(scan) for scan in inputs):
             raise Refusal(f"{path} is the input scan; choose another name for the output.")
-        if is_seg(path):
-            self._save_seg(path)
-        elif is_markups(path):
-            if not is_lesion(self.label_names[0]):
-                raise Refusal(f"{self.model} finds no lesions to put boxes around; write a label map.")
-            write_text(path, self.markups())
-        else:
-            write_labels(self.upright_labels, self.volume.stored_grid, self.label_names, path)
-        write_text(summary_path(path), json.dumps(self.summary(), indent=2, ensure_ascii=False) + "\n")
+        if is_markups(path) and not is_lesion(self.label_names[0]):
+            raise Refusal(f"{self.model} finds no lesions to put boxes around; write a label map.")
+        with replacing(summary_path(path)) as summary:  # so that a full disk leaves neither file
+            summary.write_text(json.dumps(self.summary(), indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+            if is_seg(path):
+                self._save_seg(path)
+            elif is_markups(path):
+                write_text(path, self.markups())
+            else:
+                self.write_label_map(path)
         return path
 
     def preview(self, path: str | Path) -> None:

@@ -16,7 +16,7 @@ from ctlabel import __version__
 from ctlabel.errors import Refusal
 from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.volume import Volume
-from ctlabel.structures import BY_NAME, colour_of, is_lesion
+from ctlabel.structures import BY_NAME, Colour, colours_of, is_lesion
 
 Algorithm = Literal["AUTOMATIC", "SEMIAUTOMATIC", "MANUAL"]
 _ANATOMY = Code("91723000", "SCT", "Anatomical Structure")
@@ -56,11 +56,12 @@ def make_seg(
     series_uid, instance_uid = (
         generate_uid(entropy_srcs=[identity, role] if identity else None) for role in ("series", "instance")
     )
+    colours = colours_of(segment.name for segment in segments)
     seg = highdicom.seg.Segmentation(
         sources,
         voxels,
         highdicom.seg.SegmentationTypeValues.BINARY,
-        [_description(number, segment) for number, segment in enumerate(segments, 1)],
+        [_description(number, segment, colours[segment.name]) for number, segment in enumerate(segments, 1)],
         series_instance_uid=series_uid,
         series_number=900,
         sop_instance_uid=instance_uid,
@@ -91,7 +92,7 @@ def _source(path: Path, volume: Volume) -> pydicom.Dataset:
     return source
 
 
-def _description(number: int, segment: SegSegment) -> highdicom.seg.SegmentDescription:
+def _description(number: int, segment: SegSegment, colour: Colour) -> highdicom.seg.SegmentDescription:
     known = BY_NAME.get(segment.name)
     category = _LESION if is_lesion(segment.name) else _ANATOMY
     algorithm = highdicom.AlgorithmIdentificationSequence(segment.algorithm_name[:64], _ALGORITHM_FAMILY, __version__)
@@ -103,7 +104,7 @@ def _description(number: int, segment: SegSegment) -> highdicom.seg.SegmentDescr
         segment.algorithm,
         None if segment.algorithm == "MANUAL" else algorithm,
     )
-    lightness, a, b = rgb2lab(np.array(colour_of(segment.name)) / 255)
+    lightness, a, b = rgb2lab(np.array(colour) / 255)
     description.RecommendedDisplayCIELabValue = [
         round(lightness * 655.35),
         round((a + 128) * 257),

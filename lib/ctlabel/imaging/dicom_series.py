@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 from itertools import groupby
+from math import prod
 
 import numpy as np
 import SimpleITK as sitk
 
+from ctlabel import memory
 from ctlabel.errors import Refusal
 from ctlabel.imaging.dicom_headers import Series
 from ctlabel.imaging.grid import Grid
@@ -45,6 +47,7 @@ def series_grid(series: Series, name: str) -> Grid:
 
 def read_series(series: Series, name: str) -> Volume:
     grid = series_grid(series, name)
+    memory.claim(prod(grid.shape))
     voxels = np.empty(grid.shape, np.int16)
     reader = sitk.ImageFileReader()
     reader.SetImageIO("GDCMImageIO")

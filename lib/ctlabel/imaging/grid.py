@@ -114,7 +114,8 @@ class Grid:
         return np.flip(restored, [2 - axis for axis in flipped])
 
     def image(self, array: np.ndarray) -> sitk.Image:
-        image = sitk.GetImageFromArray(array.view(np.uint8) if array.dtype == bool else array, isVector=False)
+        """Make an image on this grid from a [k, j, i] or [k, j, i, layer] array."""
+        image = sitk.GetImageFromArray(array.view(np.uint8) if array.dtype == bool else array, isVector=array.ndim > 3)
         image.SetSpacing(self.spacing_mm)
         image.SetOrigin(self.origin_lps_mm)
         image.SetDirection(self.direction)

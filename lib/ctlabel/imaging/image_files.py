@@ -5,10 +5,11 @@ import os
 import re
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BufferedIOBase
+from math import prod
 from pathlib import Path
 
 import nibabel
@@ -18,6 +19,7 @@ from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 
 from ctlabel.errors import NotFound, Refusal
+from ctlabel.files import writing_to
 from ctlabel.imaging.formats import IMAGE_EXTENSIONS, split_extension
 from ctlabel.imaging.grid import Grid
 from ctlabel.imaging.volume import check_square_axes, check_voxel_count
@@ -27,6 +29,7 @@ os.environ.setdefault("ITK_NIFTI_SFORM_PERMISSIVE", "1")
 sitk.ProcessObject.SetGlobalWarningDisplay(False)
 
 _NIFTI = (".nii", ".nii.gz")
+_SLAB_VALUES = 1 << 22
 _DAMAGE = (RuntimeError, OSError, EOFError, ValueError, zlib.error, HeaderDataError, WrapStructError)
 
 
@@ -36,6 +39,11 @@ class Header:
     size: tuple[int, ...]
     components: int
     fields: dict[str, str]
+    bytes_a_value: int
+
+    @property
+    def values(self) -> int:
+        return prod(self.size) * self.components
 
 
 def read_header(path: Path, name: str) -> Header:
@@ -50,24 +58,56 @@ def read_header(path: Path, name: str) -> Header:
         raise Refusal(f"{name} is a single slice; a 3D scan is needed.")
     check_voxel_count(int(np.prod(reader.GetSize(), dtype=object)) * reader.GetNumberOfComponents(), name)
     fields = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
-    return Header(Grid.of(reader), reader.GetSize(), reader.GetNumberOfComponents(), fields)
+    bytes_a_value = sitk.Image([1, 1], reader.GetPixelID()).GetSizeOfPixelComponent()
+    return Header(Grid.of(reader), reader.GetSize(), reader.GetNumberOfComponents(), fields, bytes_a_value)
 
 
-def read_voxels(path: Path, header: Header, name: str) -> np.ndarray:
-    """[k, j, i, layer]; a scan has one layer."""
+def read_voxels(
+    path: Path, header: Header, name: str, convert: Callable[[np.ndarray], np.ndarray] = np.asarray
+) -> np.ndarray:
+    """Decode a file as [k, j, i, layer]; a scan has one layer.
+
+    `convert` is given a few slices at a time, so that a file of wide numbers is never held whole in more than one copy.
+    """
     with _naming_damage(name):
-        if split_extension(path)[1] in _NIFTI:
-            # nibabel, because ITK fills a truncated NIfTI file with zeros.
-            with _open_nifti(path) as stream:
-                proxy = nibabel.Nifti1Image.from_stream(stream).dataobj
-                scaled = (proxy.slope, proxy.inter) != (1, 0)
-                voxels = np.array(proxy, np.float32) if scaled else np.array(proxy)
-                stream.read(1)  # reaching the end makes gzip verify its checksum
-            return voxels.reshape(*header.grid.size_ijk, -1, order="F").transpose(2, 1, 0, 3)
-        voxels = sitk.GetArrayFromImage(_information(path).Execute())
-    if header.components > 1:
-        return voxels.reshape(*header.grid.shape, -1)
+        if is_read_in_slabs(path):
+            voxels = _stacked(map(convert, _nifti_slabs(path, header)), header.values)
+        else:
+            image = _information(path).Execute()
+            values = sitk.GetArrayViewFromImage(image).reshape(-1)
+            slabs = (values[start : start + _SLAB_VALUES] for start in range(0, values.size, _SLAB_VALUES))
+            voxels = _stacked(map(convert, slabs), values.size)
+            if header.components > 1:
+                return voxels.reshape(*header.grid.shape, -1)
     return np.moveaxis(voxels.reshape(-1, *header.grid.shape), 0, -1)
+
+
+def is_read_in_slabs(path: Path) -> bool:
+    """Tell whether the format can be decoded a few slices at a time. The others are decoded whole."""
+    return split_extension(path)[1] in _NIFTI
+
+
+def _nifti_slabs(path: Path, header: Header) -> Iterator[np.ndarray]:
+    """Yield the values in the file's order. nibabel reads them, because ITK fills a truncated file with zeros."""
+    with _open_nifti(path) as stream:
+        proxy = nibabel.Nifti1Image.from_stream(stream).dataobj.reshape((header.values,))
+        scaled = (proxy.slope, proxy.inter) != (1, 0)
+        for start in range(0, header.values, _SLAB_VALUES):
+            slab = proxy[start : start + _SLAB_VALUES]
+            yield slab.astype(np.float32) if scaled else slab
+        stream.read(1)  # reaching the end makes gzip verify its checksum
+
+
+def _stacked(slabs: Iterator[np.ndarray], size: int) -> np.ndarray:
+    values, start = np.empty(0, bool), 0
+    for slab in slabs:
+        if not start:
+            values = np.empty(size, slab.dtype)
+        elif not np.can_cast(slab.dtype, values.dtype):
+            values = values.astype(slab.dtype)
+        values[start : start + slab.size] = slab
+        start += slab.size
+    return values
 
 
 def check_self_contained(path: Path, name: str) -> None:
@@ -107,7 +147,7 @@ def _nifti_information(path: Path, name: str) -> sitk.ImageFileReader:
         check_square_axes(header.get_sform()[:3, :3], name)
     if header["sform_code"] == header["qform_code"] == 0:
         raise Refusal(f"{name} has neither qform nor sform, so right cannot be told from left; convert it again.")
-    with tempfile.TemporaryDirectory() as folder:
+    with writing_to(Path(tempfile.gettempdir())), tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "header.nii")
         copy.write_bytes(block + bytes(4))
         return _information(copy)

@@ -3,21 +3,25 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import ndimage
 
+from ctlabel import memory
 from ctlabel.errors import Refusal, TooLarge
+from ctlabel.imaging.formats import SEGMENTATION_EXTENSION, split_extension
 from ctlabel.imaging.grid import Grid
-from ctlabel.imaging.image_files import read_header, read_voxels
+from ctlabel.imaging.image_files import is_read_in_slabs, read_header, read_voxels
 from ctlabel.imaging.mask import EMPTY, Mask
 from ctlabel.imaging.resampling import resample_labels
 from ctlabel.imaging.writing import NAMES_FIELD
-from ctlabel.structures import in_drawing_order, name_key, standard_name
+from ctlabel.structures import in_drawing_order, name_key, spelling_key, standard_name
 
-MAX_SEGMENTS = 255
+MAX_SEGMENTS = 1000
+MAX_DECODED_BYTES = 800_000_000  # of a label with more voxels than its scan, in a format that is decoded whole
 MAX_NAME_LENGTH = 100
 _NOT_STRUCTURES = {"background", "foregroundscribbles", "backgroundscribbles"}
 
@@ -34,19 +38,32 @@ class Unnamed(Refusal):
 def read_segments(path: Path, scan: Grid, names: Names | None, name: str) -> Segments:
     """A `.seg.nrrd` carries its own names, which come before `names`. `scan` is the scan's stored grid."""
     if path.suffix.lower() == ".bin":
-        voxels = np.fromfile(path, np.uint8)
-        if voxels.size != np.prod(scan.shape):
-            raise Refusal(f"{name} has {voxels.size:,} bytes, but the scan has {np.prod(scan.shape):,} voxels.")
-        return segments_of(voxels.reshape(*scan.shape, 1), scan, scan, names, {}, name)
+        if (size := path.stat().st_size) != prod(scan.shape):
+            raise Refusal(f"{name} has {size:,} bytes, but the scan has {prod(scan.shape):,} voxels.")
+        memory.claim(size)
+        return segments_of(np.fromfile(path, np.uint8).reshape(*scan.shape, 1), scan, scan, names, {}, name)
     header = read_header(path, name)
     _check_same_scans(header.grid, scan, name)  # before any voxel is decoded
-    return segments_of(read_voxels(path, header, name), header.grid, scan, names, header.fields, name)
+    decoded_bytes, scan_voxels = header.values * header.bytes_a_value, prod(scan.shape)
+    if decoded_bytes > max(MAX_DECODED_BYTES, 8 * scan_voxels) and not is_read_in_slabs(path):
+        raise TooLarge(
+            f"{name} unpacks to {decoded_bytes / 1e6:,.0f} MB, over the limit of 800 MB for a label that is larger "
+            "than its scan. Save it on the scan's own grid, with 8-bit values, or as .nii.gz."
+        )
+    memory.claim(max(header.values, scan_voxels))
+    voxels = read_voxels(path, header, name, lambda slab: _whole_numbers(slab, name))
+    return segments_of(voxels, header.grid, scan, names, header.fields, name)
+
+
+def has_layers(path: Path) -> bool:
+    """Tell whether the file keeps each segment whole. In any other, a segment hides those before it."""
+    return split_extension(path)[1] == SEGMENTATION_EXTENSION
 
 
 def segments_of(
     voxels: np.ndarray, grid: Grid, scan: Grid, names: Names | None, fields: Mapping[str, str], name: str
 ) -> Segments:
-    layers = [place_on_scan(_whole_numbers(voxels[..., n], name), grid, scan, name) for n in range(voxels.shape[-1])]
+    layers = [place_on_scan(voxels[..., n], grid, scan, name) for n in range(voxels.shape[-1])]
     boxes = {
         (n, value): box
         for n, layer in enumerate(layers)
@@ -66,10 +83,11 @@ def segments_of(
     masks: dict[str, Mask] = {}
     spellings: dict[str, str] = {}
     for (layer, value), given in table.items():
-        segment = spellings.setdefault(name_key(checked_name(given, name)), checked_name(given, name))
+        segment = spellings.setdefault(spelling_key(checked_name(given, name)), checked_name(given, name))
         if name_key(segment) not in _NOT_STRUCTURES:
             box = boxes.get((layer, value))
-            masks[segment] = masks.get(segment, EMPTY) | (Mask.of(layers[layer][box] == value, box) if box else EMPTY)
+            mask = Mask.of(layers[layer][box] == value, box) if box else EMPTY
+            masks[segment] = masks[segment] | mask if segment in masks else mask
     # Layers hide nothing of each other; only the flattening of what was served can have.
     return {segment: masks[segment] for segment in in_drawing_order(masks)} if len(layers) > 1 else masks
 

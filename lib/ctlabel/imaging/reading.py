@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from ctlabel import memory
 from ctlabel.errors import NotFound, Refusal
 from ctlabel.imaging.dicom_headers import Series, find_series
 from ctlabel.imaging.dicom_series import read_series
@@ -22,6 +23,7 @@ def read_volume(path: Path, *, series: str | None = None, name: str | None = Non
         return read_series(choose_series(path, series), name)
     header = read_header(path, name)
     check_shape(header.size, header.components, name)
+    memory.claim(header.values)
     return replace(volume_from_array(read_voxels(path, header, name)[..., 0], header.grid, name), path=path)
 
 

@@ -48,7 +48,17 @@ def resample_labels(labels: np.ndarray, source: Grid, target: Grid) -> np.ndarra
     """Nearest neighbour; 0 outside the source."""
     if source.matches(target):
         return labels
-    return _through_itk(labels, source, target, sitk.sitkNearestNeighbor, 0, sitk.sitkUnknown).astype(labels.dtype)
+    if not np.allclose(source.axes, target.axes, atol=1e-4):
+        return _through_itk(labels, source, target, sitk.sitkNearestNeighbor, 0, sitk.sitkUnknown).astype(labels.dtype)
+    # Between parallel grids it is indexing, which needs no copy of the source. A tie goes to the later voxel.
+    start, steps = source.to_index(target.origin_lps_mm)[::-1], target.spacing_kji / source.spacing_kji
+    nearest = [np.floor(start[a] + steps[a] * np.arange(n) + 0.501).astype(int) for a, n in enumerate(target.shape)]
+    inside = [np.flatnonzero((near >= 0) & (near < n)) for near, n in zip(nearest, source.shape, strict=True)]
+    result = np.zeros(target.shape, labels.dtype)
+    if all(axis.size for axis in inside):
+        box = tuple(slice(axis[0], axis[-1] + 1) for axis in inside)
+        result[box] = labels[np.ix_(*(near[part] for near, part in zip(nearest, box, strict=True)))]
+    return result
 
 
 def _weights(centres: np.ndarray, step: float, size: int) -> sparse.csr_matrix:

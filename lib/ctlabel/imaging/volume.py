@@ -36,12 +36,21 @@ class Volume:
     @cached_property
     def fingerprint(self) -> str:
         """The same for the same voxels, whatever the file's format, pixel type or axis order."""
-        digest = hashlib.sha256(repr(self.hu.shape).encode())
-        digest.update(np.ascontiguousarray(self.hu).data)
-        return digest.hexdigest()[:32]
+        return fingerprint_of(self.hu)
+
+    @property
+    def image_key(self) -> str:
+        """The same only for the same voxels on the same stored grid."""
+        return hashlib.sha256(repr((self.fingerprint, self.stored_grid)).encode()).hexdigest()[:32]
 
     def image(self) -> sitk.Image:
         return self.stored_grid.image(self.stored_grid.from_upright(self.hu))
+
+
+def fingerprint_of(hu: np.ndarray) -> str:
+    digest = hashlib.sha256(repr(hu.shape).encode())
+    digest.update(np.ascontiguousarray(hu).data)
+    return digest.hexdigest()[:32]
 
 
 def volume_from_array(voxels: np.ndarray, grid: Grid, name: str) -> Volume:

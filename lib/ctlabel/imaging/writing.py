@@ -1,17 +1,19 @@
 """Writing label maps and scans."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 
-from ctlabel.errors import Refusal
-from ctlabel.files import replacing
+from ctlabel.errors import NotWritten, Refusal
+from ctlabel.files import move_durably, replacing, scratch_folder
 from ctlabel.imaging.formats import SEGMENTATION_EXTENSION, split_extension
 from ctlabel.imaging.grid import Grid
-from ctlabel.structures import colour_of
+from ctlabel.imaging.mask import Mask, flatten, in_layers, label_type
+from ctlabel.imaging.written import is_whole
+from ctlabel.structures import colours_of, in_drawing_order
 
 OUTPUT_EXTENSIONS = (".nii.gz", ".nii", ".nrrd", ".seg.nrrd", ".mha", ".mhd")
 NAMES_FIELD = "ctlabel_names"
@@ -25,38 +27,74 @@ def output_extension(path: Path) -> str:
 
 
 def write_image(image: sitk.Image, path: Path, *, durable: bool = True) -> None:
-    extension = output_extension(path)
-    try:
-        if extension == ".mhd":  # the header names its data file, so the pair cannot be renamed into place
-            path.parent.mkdir(parents=True, exist_ok=True)
-            sitk.WriteImage(image, str(path), imageIO="MetaImageIO")
-            return
+    """Write an image in the format of the path's extension. The file appears only once it has been checked."""
+    if output_extension(path) != ".mhd":
         with replacing(path, durable=durable) as draft:
-            sitk.WriteImage(image, str(draft), useCompression=extension != ".nii", compressionLevel=1)
-    except (RuntimeError, OSError) as error:
-        raise Refusal(f"{path} cannot be written; check the folder's permissions and free space.") from error
+            _write_checked(image, draft, path)
+        return
+    # The header names its data file, so the pair is written under its final names in a folder of its own.
+    with scratch_folder(path.parent) as folder:
+        header = folder / path.with_suffix(".mhd").name
+        _write_checked(image, header, path)
+        move_durably(header.with_suffix(".raw"), path.with_suffix(".raw"))
+        move_durably(header, path)
 
 
-def label_image(upright_labels: np.ndarray, grid: Grid, names: Sequence[str], extension: str = "") -> sitk.Image:
-    """A uint8 label map on `grid`, in which value n is the nth name."""
-    image = grid.image(np.ascontiguousarray(grid.from_upright(upright_labels), np.uint8))
+def _write_checked(image: sitk.Image, draft: Path, target: Path) -> None:
+    try:
+        sitk.WriteImage(image, str(draft), useCompression=draft.suffix not in (".nii", ".mhd"), compressionLevel=1)
+        whole = is_whole(draft, sitk.GetArrayViewFromImage(image).nbytes)
+    except (RuntimeError, FileNotFoundError):
+        whole = False
+    if not whole:
+        raise NotWritten(f"{target} cannot be written: the disk is full, or the folder is read-only.")
+
+
+def label_image(upright_labels: np.ndarray, grid: Grid, names: Sequence[str]) -> sitk.Image:
+    """Make a label map on `grid`, in which value n is the nth name. It is uint8, or uint16 past 255 names."""
+    image = grid.image(np.ascontiguousarray(grid.from_upright(upright_labels), label_type(len(names))))
     image.SetMetaData(NAMES_FIELD, json.dumps(list(names)))
-    if extension == SEGMENTATION_EXTENSION:
-        for index, name in enumerate(names):
-            fields = {
-                "ID": name,
-                "Name": name,
-                "Layer": "0",
-                "LabelValue": str(index + 1),
-                "Color": " ".join(f"{part / 255:.3f}" for part in colour_of(name)),
-                "Extent": " ".join(f"0 {n - 1}" for n in grid.size_ijk),
-            }
-            for key, value in fields.items():
-                image.SetMetaData(f"Segment{index}_{key}", value)
     return image
 
 
 def write_labels(
     upright_labels: np.ndarray, grid: Grid, names: Sequence[str], path: Path, *, durable: bool = True
 ) -> None:
-    write_image(label_image(upright_labels, grid, names, output_extension(path)), path, durable=durable)
+    image = label_image(upright_labels, grid, names)
+    if output_extension(path) == SEGMENTATION_EXTENSION:
+        _describe_segments(image, {name: (0, value) for value, name in enumerate(names, 1)})
+    write_image(image, path, durable=durable)
+
+
+def write_masks(masks: Mapping[str, Mask], grid: Grid, path: Path, *, durable: bool = True) -> None:
+    """Write masks that may overlap. A `.seg.nrrd` keeps the overlaps, in layers; any other format is flattened."""
+    layers = in_layers(masks) if output_extension(path) == SEGMENTATION_EXTENSION else []
+    if len(layers) < 2:
+        labels, names = flatten(masks, grid.upright.shape)
+        write_labels(labels, grid, names, path, durable=durable)
+        return
+    names = in_drawing_order(masks)
+    layer_of = {name: number for number, layer in enumerate(layers) for name in layer}
+    voxels = np.zeros((*grid.shape, len(layers)), label_type(len(names)))
+    for value, name in enumerate(names, 1):
+        grid.to_upright(voxels[..., layer_of[name]])[masks[name].box][masks[name].voxels] = value
+    image = grid.image(voxels)
+    image.SetMetaData(NAMES_FIELD, json.dumps(names))
+    _describe_segments(image, {name: (layer_of[name], value) for value, name in enumerate(names, 1)})
+    write_image(image, path, durable=durable)
+
+
+def _describe_segments(image: sitk.Image, places: Mapping[str, tuple[int, int]]) -> None:
+    """Add Slicer's segment table. `places` gives each name's layer and voxel value."""
+    colours = colours_of(places)
+    for index, (name, (layer, value)) in enumerate(places.items()):
+        fields = {
+            "ID": name,
+            "Name": name,
+            "Layer": str(layer),
+            "LabelValue": str(value),
+            "Color": " ".join(f"{part / 255:.3f}" for part in colours[name]),
+            "Extent": " ".join(f"0 {n - 1}" for n in image.GetSize()),
+        }
+        for key, text in fields.items():
+            image.SetMetaData(f"Segment{index}_{key}", text)

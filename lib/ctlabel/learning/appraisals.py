@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Container, Sequence
 
 import numpy as np
 
@@ -19,12 +19,14 @@ class Appraisals:
     def __init__(self, site: Site, model: str) -> None:
         self._site, self._model = site, model
 
-    def next_due(self, version: int, labelled: Collection[str], size: int = POOL) -> Study | None:
+    def next_due(
+        self, version: int, labelled: Collection[str], size: int = POOL, skip: Container[str] = ()
+    ) -> Study | None:
         """Unseen studies of the pool first, then labelled ones (for their description), then outdated opinions."""
         rows = self._site.index.rows("SELECT study, stamp, version FROM appraisals WHERE model = ?", self._model)
         known = {(row["study"], row["stamp"]): row["version"] for row in rows}
         studies = sorted(self._site.studies.all(), key=lambda study: zlib.crc32(study.id.encode()))
-        refused = self.refused()
+        studies, refused = [study for study in studies if study.id not in skip], self.refused()
         pool = [s for s in studies if s.id not in labelled and s.id not in refused and not s.problem][:size]
         done = [study for study in studies if study.id in labelled and not study.problem][:size]
         unseen = [study for study in (*pool, *done) if (study.id, study.stamp) not in known]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ctlabel.errors import Refusal
 from ctlabel.pipelines.liver.grading import MIN_PATIENTS_A_GRADE, WORDS
 from ctlabel.store.grades import set_by_people
-from ctlabel.store.labels import Revision
+from ctlabel.store.revisions import Revision
 from ctlabel.store.site import Site
 from ctlabel.structures import GRADES
 

@@ -52,8 +52,9 @@ def _regions(site: Site, member: Member, case_of: Callable[[str], Case]) -> Exam
             raise Refusal("its image was replaced after it was labelled.")
         return GradeLearner().prepare(Case(volume, {REGION: site.labels.mask(placed).full(volume.hu.shape)}), {}, {})
 
-    source = (placed.id,) if placed else Versions(site).served(LIVER)
-    key = _digest((__version__, member.study, site.studies.get(member.study).stamp, source))
+    versions, study = Versions(site), site.studies.get(member.study)
+    source = placed.content if placed else versions.checksum(LIVER, versions.served(LIVER))
+    key = _digest((__version__, study.id, study.stamp, study.inode, source))
     (stored,) = stored_examples(site.state / "cache" / "regions" / key, make)
     return {name: np.array(array) for name, array in stored.items()}
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ctlabel.errors import Busy
+from ctlabel.errors import Busy, Damaged
 from ctlabel.learning.cohort import check_size, cohort_of
 from ctlabel.learning.runs import Run, Runs
 from ctlabel.learning.splits import split_studies
@@ -12,7 +12,7 @@ from ctlabel.learning.versions import Versions
 from ctlabel.pipelines.common.options import Option, parse_options
 from ctlabel.pipelines.common.pipeline import Pipeline
 from ctlabel.pipelines.liver.grading import GradeLearner
-from ctlabel.store.labels import Revision
+from ctlabel.store.revisions import Revision
 from ctlabel.store.site import Site
 from ctlabel.structures import BOXED, BOXES
 
@@ -23,7 +23,10 @@ STEPS = Option("steps", 0, "End sooner, after this many steps; 0 for no limit", 
 def training_options(site: Site, pipeline: Pipeline) -> tuple[Option, ...]:
     """The network's options default to those of the served version, which training then continues from."""
     learner, versions = pipeline.learner, Versions(site)
-    served = versions.weights(learner, versions.served(learner.name)).settings
+    try:
+        served = versions.weights(learner, versions.served(learner.name)).settings
+    except Damaged:  # the model says so when it is run or trained; its options are listed on every request
+        served = {}
     seconds = Option("seconds", learner.default_seconds, "Time budget for fitting", limits=(1, 7 * 24 * 3600))
     return (seconds, STEPS, *(replace(o, default=o.parse(served.get(o.name, o.default))) for o in learner.options))
 
@@ -32,6 +35,9 @@ def labelled_studies(site: Site, pipeline: Pipeline, as_of: int | None = None) -
     """By study, the current revisions that the pipeline's learner reads."""
     current = site.labels.all_current((*pipeline.learns, *pipeline.learner.also_reads), as_of=as_of)
     for revisions in current.values():
+        # The learners would take the slices that nobody saw for background.
+        for name in [name for name, revision in revisions.items() if revision.coverage == "slices"]:
+            del revisions[name]
         # Accepting the outlines does not bring back a box that was deleted, nor the other way round.
         if {BOXED, BOXES} <= revisions.keys() and is_corrected(revisions):
             for name in [name for name in (BOXED, BOXES) if revisions[name].kind == "accepted"]:

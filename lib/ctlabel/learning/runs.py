@@ -3,15 +3,12 @@
 import json
 import shutil
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from filelock import FileLock, Timeout
-
-from ctlabel.errors import Busy
+from ctlabel.store.locks import training_lock
 from ctlabel.store.site import Site
 
 Status = Literal["RUNNING", "DONE", "ERROR", "STOPPED"]
@@ -38,15 +35,9 @@ class Runs:
     def __init__(self, site: Site) -> None:
         self._index, self._state = site.index, site.state
 
-    @contextmanager
-    def exclusively(self, *, wait_seconds: float = 1) -> Iterator[None]:
-        """Held by whichever process is training. The system releases it if that process dies."""
-        try:
-            lock = FileLock(self._state / "training.lock").acquire(timeout=wait_seconds)
-        except Timeout as error:
-            raise Busy("Another training run is using these studies; wait for it, or stop it.") from error
-        with lock:
-            yield
+    def exclusively(self, *, wait_seconds: float = 1) -> AbstractContextManager[None]:
+        """Return the lock that is held by whichever process is training."""
+        return training_lock(self._state, wait_seconds=wait_seconds)
 
     def drop_stale_checkpoints(self) -> None:
         kept = {self.checkpoints(run) for run in self.open()}
@@ -54,7 +45,8 @@ class Runs:
             shutil.rmtree(folder, ignore_errors=True)
 
     def checkpoints(self, run: Run) -> Path:
-        return self._state / "cache" / "checkpoints" / str(run.id)
+        """The id alone can recur, after an older index is put back."""
+        return self._state / "cache" / "checkpoints" / f"{run.id}-{run.started:.6f}"
 
     def add(self, model: str, settings: dict[str, Any], last_revision: int, parent: int) -> Run:
         with self._index.transaction() as connection:

@@ -34,17 +34,21 @@ def place_patients(patients: Set[str], corrected: Set[str], placed: Mapping[str,
 
 
 def stored_roles(site: Site, model: str, patient_of: Mapping[str, str]) -> dict[str, Role]:
-    """By patient. If patients.csv later joins a held-out study to a trained one, that patient can no longer judge."""
+    """Return each placed patient's role, which outlasts the renaming or removal of their scans.
+
+    If patients.csv later joins a held-out study to a trained one, that patient can no longer judge.
+    """
     roles: dict[str, Role] = {}
-    for study, role in site.index.rows("SELECT study, role FROM splits WHERE model = ? ORDER BY role", model):
-        if study in patient_of:
-            roles[patient_of[study]] = role
+    query = "SELECT s.id, p.patient, role FROM splits p LEFT JOIN studies s USING (fingerprint) WHERE model = ?"
+    for study, patient_then, role in site.index.rows(f"{query} ORDER BY role", model):
+        roles |= dict.fromkeys(filter(None, (patient_then, patient_of.get(study))), role)
     return roles
 
 
 def split_studies(site: Site, model: str, corrected_by_study: Mapping[str, bool], *, store: bool) -> dict[str, Role]:
     """A role for each labelled study, or a refusal that says how many more patients are needed."""
-    patient_of = {study: patient.id for study, patient in site.patients().items()}
+    listed = site.patients()
+    patient_of = {study: patient.id for study, patient in listed.items()}
     studies = [study for study in corrected_by_study if study in patient_of]
     patients = {patient_of[study] for study in studies}
     corrected = {patient_of[study] for study in studies if corrected_by_study[study]}
@@ -62,7 +66,16 @@ def split_studies(site: Site, model: str, corrected_by_study: Mapping[str, bool]
     if missing := max(MIN_HELD_OUT - list(roles.values()).count("held_out"), 0):
         raise Refusal(f"Training {model} needs {MIN_HELD_OUT} held-out patients; label {missing} more new patient(s).")
     if store:
+        rows = []
+        for study in studies:
+            fingerprint = site.studies.get(study).fingerprint or site.studies.volume(study, keep=False).fingerprint
+            rows.append(
+                (model, fingerprint, patient_of[study] if listed[study].known else None, roles[patient_of[study]])
+            )
         with site.index.transaction() as connection:
-            rows = [(model, study, roles[patient_of[study]]) for study in studies]
-            connection.executemany("INSERT OR IGNORE INTO splits VALUES (?, ?, ?)", rows)
+            connection.executemany(
+                "INSERT INTO splits VALUES (?1, ?2, ?3, ?4)"
+                " ON CONFLICT DO UPDATE SET patient = coalesce(?3, patient), role = max(role, ?4)",
+                rows,
+            )
     return {study: roles[patient_of[study]] for study in studies}

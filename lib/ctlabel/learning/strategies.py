@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 
-from ctlabel.errors import Refusal, Unavailable
+from ctlabel.errors import Incomplete, Refusal, Unavailable
 from ctlabel.learning.appraisals import Appraisals, best_appraised
 from ctlabel.pipelines.common.pipeline import Pipeline
 from ctlabel.store.site import Site
@@ -54,31 +54,38 @@ def upcoming(site: Site, chooser: Chooser, count: int) -> list[str]:
     return list(dict.fromkeys(chosen))
 
 
-def next_unlabelled(site: Site, client: str, chooser: Chooser) -> str | None:
-    """Leases the study to `client`. Until appraisals are ready, the informative choice is a random one."""
-    pool, pipeline = _Pool(site, chooser), chooser.pipeline
-    while True:
-        study = site.leases.claim(client, pool.choose)
-        if study is None:
-            return None
+def next_unlabelled(site: Site, client: str, chooser: Chooser, *, named: bool = True) -> str | None:
+    """Choose a study, and open it for `client`. Until appraisals are ready, the informative choice is a random one."""
+    pool, incomplete = _Pool(site, chooser), None
+    while study := site.leases.claim(client, pool.choose, named=named):
         pool.studies.remove(study)
         try:
-            site.studies.volume(study)
+            volume = site.studies.volume(study)
+            if study not in labelled_for(site, chooser.pipeline, study):  # it may turn out to be a labelled scan's copy
+                site.openings.open(client, study, volume, named=named)
+                return study
         except Unavailable:
             site.leases.release(client, study)
             raise
+        except Incomplete as refusal:
+            incomplete = refusal
         except Refusal:
-            continue
-        if study not in labelled_for(site, pipeline, study):  # reading a renamed file brings its labels back
-            return study
+            pass
+        site.leases.release(client, study)
+    if incomplete:
+        raise incomplete
+    return None
 
 
-def resume(site: Site, client: str, author: str, study: str = "") -> str | None:
-    """The named study, or the one that this author labelled last, or failing that the one that anyone did."""
+def resume(site: Site, client: str, author: str, study: str = "", *, named: bool = True) -> str | None:
+    """Open the named study, or the one that this author labelled last, or failing that the one that anyone did."""
     if not study:
         revisions = [r for by_structure in site.labels.all_current().values() for r in by_structure.values()]
         if not revisions:
             return None
         study = max(revisions, key=lambda revision: (revision.author == author, revision.id)).study
-    site.studies.volume(study)
-    return site.leases.claim(client, lambda held, opened: study)
+    study = site.study_named(study)
+    volume = site.studies.volume(study)
+    site.leases.claim(client, lambda held, opened: study, named=named)
+    site.openings.open(client, study, volume, named=named)
+    return study

@@ -40,6 +40,8 @@ class Trainer(Training):
         parent = self._versions.weights(self._learner, run.parent)
         training, held_out = self._prepare(parent)
         patients = self._site.patients()
+        if stranded := len({revision.fingerprint for revision in self._site.labels.stranded()}):
+            self._say(f"{stranded} labelled scan(s) are missing, and are left out; `ctlabel check` names them.")
         if unknown := sum(not patients[study].known for study in (*training, *held_out)):
             self._say(f"{unknown} studies have no known patient, and each counts as one; list them in patients.csv.")
         resuming = any(self._runs.checkpoints(run).glob("*.safetensors"))
@@ -109,7 +111,7 @@ class Trainer(Training):
 
     def _cache_folder(self, study: str) -> Path:
         settings = {name: value for name, value in self._run.settings.items() if name not in ("seconds", "steps")}
-        key = (__version__, sorted(r.id for r in self._labelled[study].values()), sorted(settings.items()))
+        key = (__version__, sorted(r.content for r in self._labelled[study].values()), sorted(settings.items()))
         return self._cache / hashlib.sha256(repr(key).encode()).hexdigest()[:24]
 
 

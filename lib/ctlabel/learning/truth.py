@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from ctlabel.imaging.mask import label_map, separate
 from ctlabel.pipelines.common.pipeline import Truth
-from ctlabel.store.labels import Revision
+from ctlabel.store.revisions import Revision
 from ctlabel.store.site import Site
 from ctlabel.structures import BOXED, BOXES
 

@@ -4,10 +4,12 @@ import json
 import time
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-from ctlabel.errors import NotFound, Refusal
+from ctlabel import files
+from ctlabel.errors import Damaged, NotFound, Refusal
 from ctlabel.pipelines.common.pipeline import Learner
 from ctlabel.pipelines.common.weights import Weights
 from ctlabel.store.site import Site
@@ -24,11 +26,17 @@ class Version:
     time: float
     promoted: bool
     record: dict[str, Any]
+    checksum: str | None
 
 
 @lru_cache(maxsize=16)
-def load_weights(path: Path | None) -> Weights:
-    """Empty for a model that ships none."""
+def load_weights(path: Path | None, expected_checksum: str | None = None) -> Weights:
+    """Read a weights file, once. The result is empty for a model that ships none."""
+    if path and expected_checksum and not (path.exists() and files.checksum(path) == expected_checksum):
+        raise Damaged(
+            f"The weights file {path} is missing or corrupt. Restore it from a backup, or serve another version with "
+            "`ctlabel models MODEL --rollback`."
+        )
     return Weights.load(path) if path else Weights({}, {})
 
 
@@ -41,9 +49,13 @@ class Versions:
         return rows[0][0] if rows else SHIPPED
 
     def weights(self, learner: Learner, number: int) -> Weights:
-        if number != SHIPPED:
-            self.get(learner.name, number)
-        return load_weights(learner.shipped if number == SHIPPED else self._path(learner.name, number))
+        if number == SHIPPED:
+            return load_weights(learner.shipped)
+        return load_weights(self._path(learner.name, number), self.checksum(learner.name, number))
+
+    def checksum(self, model: str, number: int) -> str | None:
+        """Identify a site's weights, as their number may not after a restore. None for the shipped ones."""
+        return None if number == SHIPPED else self.get(model, number).checksum
 
     def all(self, model: str) -> list[Version]:
         rows = self._index.rows("SELECT * FROM versions WHERE model = ? ORDER BY number", model)
@@ -59,18 +71,19 @@ class Versions:
         """It is served only if `promote` is set and the version that it was compared with is still the served one."""
         with self._index.transaction() as connection:
             last = connection.execute("SELECT coalesce(MAX(number), 0) FROM versions WHERE model = ?", (model,))
-            number = last.fetchone()[0] + 1
-            weights.save(self._path(model, number))
+            # A file that the index does not know may belong to a later index, so it is not written over.
+            number = next(n for n in count(last.fetchone()[0] + 1) if not self._path(model, n).exists())
+            checksum = weights.save(self._path(model, number))
             served = connection.execute("SELECT number FROM served_versions WHERE model = ?", (model,)).fetchone()
             if promote and (served[0] if served else SHIPPED) != record["parent"]:
                 promote, record = (
                     False,
                     {**record, "verdict": "Not served: the served version changed during training."},
                 )
-            version = Version(model, number, time.time(), promote, record)
+            version = Version(model, number, time.time(), promote, record, checksum)
             connection.execute(
-                "INSERT INTO versions VALUES (?, ?, ?, ?, ?)",
-                (model, number, version.time, promote, json.dumps(record)),
+                "INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?)",
+                (model, number, version.time, promote, json.dumps(record), checksum),
             )
             if promote:
                 connection.execute("INSERT OR REPLACE INTO served_versions VALUES (?, ?)", (model, number))

@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from ctlabel.files import replacing
 from ctlabel.imaging.volume import Volume
-from ctlabel.structures import colour_of
+from ctlabel.structures import colours_of
 
 LUNG_WINDOW_HU, SOFT_WINDOW_HU, ANGIOGRAM_WINDOW_HU = (-1150, 350), (-160, 240), (-200, 700)
 # Title, array axis, and the patient's sides at the left and right of the picture, as radiologists view them.
@@ -20,7 +20,8 @@ _PLANES = (("Axial", 0, "RL"), ("Coronal", 1, "RL"), ("Sagittal", 2, "AP"))
 def write_preview(volume: Volume, labels: np.ndarray, names: Sequence[str], title: str, path: Path) -> None:
     """`labels` is on the upright grid. The planes meet in the largest labelled part."""
     figure = Figure(figsize=(15, 5.6), facecolor="black", layout="constrained")
-    centre, colours = focus_of(labels), [np.array(colour_of(name)) / 255 for name in names]
+    centre, by_name = focus_of(labels), colours_of(names)
+    colours = [np.array(by_name[name]) / 255 for name in names]
     for panel, (plane, axis, sides) in zip(figure.subplots(1, 3), _PLANES, strict=True):
         row_mm, column_mm = np.delete(volume.grid.spacing_kji, axis)
         shown = labels.take(centre[axis], axis)

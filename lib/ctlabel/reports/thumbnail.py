@@ -8,7 +8,7 @@ import numpy as np
 from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.volume import Volume
 from ctlabel.reports.preview import window_for
-from ctlabel.structures import colour_of
+from ctlabel.structures import colours_of
 
 WIDTH = 320
 
@@ -23,9 +23,10 @@ def thumbnail(volume: Volume, masks: Mapping[str, Mask], structures: Sequence[st
     size = (WIDTH, int(np.clip(WIDTH * height_mm / width_mm, 1, 2 * WIDTH)))
     grey = cv2.resize(np.clip((volume.hu[k].astype(np.float32) - low) / (high - low), 0, 1) * 255, size)
     picture = cv2.cvtColor(grey.astype(np.uint8), cv2.COLOR_GRAY2BGR)
+    colours = colours_of(masks)
     for name, mask in masks.items():
         plane = mask.within((slice(k, k + 1), *(slice(0, n) for n in volume.hu.shape[1:])))[0]
         shown = (cv2.resize(plane.astype(np.float32), size) > 0.4).astype(np.uint8)
         outlines, _ = cv2.findContours(shown, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
-        cv2.drawContours(picture, outlines, -1, colour_of(name)[::-1], 1, cv2.LINE_AA)
+        cv2.drawContours(picture, outlines, -1, colours[name][::-1], 1, cv2.LINE_AA)
     return cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, 88])[1].tobytes()

@@ -10,7 +10,7 @@ from typing import Any
 
 from monailabel.interfaces.app import MONAILabelApp
 
-from ctlabel import __version__
+from ctlabel import __version__, memory
 from ctlabel.datasets.monai_label import read_in
 from ctlabel.engine.engine import Engine
 from ctlabel.engine.prelabels import Prelabels
@@ -34,6 +34,7 @@ from ctlabel.store.pacs.outbox import waiting
 from ctlabel.store.site import Site
 from ctlabel.store.study_ids import file_safe
 
+START_SEARCH_SECONDS = 5  # for renamed scans; the search goes on in the background
 QUIET_SECONDS = 5  # background work waits this long after a request
 
 
@@ -66,15 +67,17 @@ class CtLabelApp(MONAILabelApp):
 
     def init_datastore(self) -> SiteDatastore:
         if self.site.pacs is None:  # a PACS is listed in the background, so that the server starts while it is down
-            self.site.studies.refresh()
+            self.site.studies.refresh(search_seconds=START_SEARCH_SECONDS)
             read_in(self.site)
         return self.store
 
     def init_infers(self) -> dict[str, SiteTask]:
-        return {
-            **{p.name: ModelTask(self.store, self.engine, self.prelabels, p) for p in self._pipelines},
-            SAVED: self._saved,
+        tasks: dict[str, SiteTask] = {
+            p.name: ModelTask(self.store, self.engine, self.prelabels, p) for p in self._pipelines
         }
+        for task in list(tasks.values())[:1]:
+            task.runs_on_opening = True
+        return {**tasks, SAVED: self._saved}
 
     def init_trainers(self) -> dict[str, ModelTrainer]:
         return {
@@ -105,7 +108,10 @@ class CtLabelApp(MONAILabelApp):
         info = super().info()
         # Viewers read only the first entry, so it is the run in progress, or else the latest.
         stats = sorted(info["train_stats"].items(), key=lambda item: _interest(item[1]))
-        return {**info, "labels": self._saved.listed_labels(), "train_stats": dict(stats), **self._pacs_status()}
+        return {**info, "labels": self.listed_labels(), "train_stats": dict(stats), **self._pacs_status()}
+
+    def listed_labels(self) -> list[str]:
+        return self._saved.listed_labels()
 
     def on_save_label(self, image_id: str, label_id: str) -> None:
         self.supervisor.repeater.wake()
@@ -148,17 +154,20 @@ class CtLabelApp(MONAILabelApp):
         study = self.choose_study(request)
         if study is None:
             return {}
-        path = Path(self.store.get_image_uri(study))
+        with self.working():
+            path = Path(self.store.get_image_uri(study))
         # Slicer keeps downloads by name, so the name changes whenever the voxels do.
         name = f"{file_safe(study)}-{str(self.site.studies.get(study).fingerprint)[:8]}{split_extension(path)[1]}"
         return {"id": study, "path": str(path), "name": name, **self.dicom_uids(study)}
 
     @contextmanager
     def working(self) -> Iterator[None]:
+        """Mark a request that reads scans: background work waits for it, and its memory is counted."""
         token = object()
         self._requests.add(token)
         try:
-            yield
+            with memory.turn():
+                yield
         finally:
             self._last_request = time.monotonic()
             self._requests.discard(token)

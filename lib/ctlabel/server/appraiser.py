@@ -2,8 +2,10 @@
 
 import logging
 
+from cachetools import TTLCache
+
 from ctlabel.engine.engine import Engine
-from ctlabel.errors import Refusal, Unavailable
+from ctlabel.errors import Incomplete, Refusal, Unavailable
 from ctlabel.learning.appraisals import POOL, SPARE_POOL, Appraisals
 from ctlabel.learning.strategies import labelled_for
 from ctlabel.pipelines.common.pipeline import Case, Pipeline
@@ -11,15 +13,19 @@ from ctlabel.store.site import Site
 
 logger = logging.getLogger(__name__)
 
+RETRY_SECONDS = 600  # for a series of which only a part has arrived
+
 
 class Appraiser:
     def __init__(self, site: Site, engine: Engine) -> None:
         self._site, self._engine = site, engine
+        self._incomplete: TTLCache[str, bool] = TTLCache(10_000, RETRY_SECONDS)
 
     def appraise_one(self, pipeline: Pipeline, *, in_use: bool = True) -> bool:
         """False if none is due."""
         appraisals, version = Appraisals(self._site, pipeline.name), self._engine.served(pipeline)
-        study = appraisals.next_due(version, labelled_for(self._site, pipeline), POOL if in_use else SPARE_POOL)
+        size = POOL if in_use else SPARE_POOL
+        study = appraisals.next_due(version, labelled_for(self._site, pipeline), size, skip=self._incomplete)
         if study is None:
             return False
         weights, appraisal = self._engine.weights(pipeline, version), None
@@ -30,6 +36,9 @@ class Appraiser:
             )
         except Unavailable:
             raise
+        except Incomplete:
+            self._incomplete[study.id] = True
+            return True
         except Refusal as refusal:
             logger.info("%s will not be offered for %s: %s", study.id, pipeline.name, refusal)
         except Exception:  # or one odd scan would stop all later ones from being appraised

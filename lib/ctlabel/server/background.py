@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable
 
+from ctlabel import memory
 from ctlabel.errors import Refusal
 
 logger = logging.getLogger(__name__)
@@ -40,7 +41,8 @@ class Repeater:
         while not self._stopped:
             ticket, pause = self._asked, self._retry_seconds
             try:
-                pause = self._step()
+                with memory.turn():
+                    pause = self._step()
             except Refusal as refusal:
                 logger.warning("%s: %s", self._thread.name, refusal)
             except Exception:

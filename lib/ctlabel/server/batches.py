@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
+from ctlabel import memory
 from ctlabel.engine.batch import plan_batch, run_batch
 from ctlabel.engine.batch_job import Plan, label_scan
 from ctlabel.engine.engine import Engine
@@ -31,7 +32,7 @@ class Batches:
         self.runs: list[dict[str, Any]] = []
 
     def start(self, pipeline: Pipeline, images: str, options: Mapping[str, Any], *, wait: bool) -> dict[str, Any]:
-        chosen, served = parse_options(pipeline.options, options, pipeline.name), self._engine.versions_behind(pipeline)
+        chosen, served = parse_options(pipeline.options, options, pipeline.name), self._engine.weights_behind(pipeline)
         folder = f"{pipeline.name}-{hashlib.sha256(repr((chosen, served, Plan.ctlabel)).encode()).hexdigest()[:8]}"
         plan, _ = plan_batch(pipeline.name, self._site, self._site.state / "batches" / folder, self._site, chosen)
         labelled = labelled_for(self._site, pipeline)
@@ -73,7 +74,9 @@ class Batches:
                 also = (
                     (lambda name, result, basis=basis: self._prelabels.put(name, result, basis)) if is_current else None
                 )
-                yield label_scan(plan, study, also)
+                with memory.turn():
+                    status = label_scan(plan, study, also)
+                yield status
 
         try:
             lower_priority()

@@ -11,10 +11,11 @@ MAX_ID_LENGTH = 100
 
 @dataclass(frozen=True)
 class Client:
-    """`key` owns leases, and `author` signs revisions."""
+    """`key` owns leases and openings, and `author` signs revisions. Without a name, one key may be several people."""
 
     key: str
     author: str
+    named: bool = True
 
     @classmethod
     def of(cls, address: str, client_id: Any, login: str | None = None) -> Self:
@@ -22,8 +23,8 @@ class Client:
         name = str(client_id or "").strip()
         if len(name) > MAX_ID_LENGTH or not name.isprintable():
             raise Refusal(f"The client id must be printable text of at most {MAX_ID_LENGTH} characters.")
-        author = login or (name if name not in ("", SLICER_DEFAULT_ID) else f"{name or 'anonymous'}@{address}")
-        return cls(f"{address} {login or ''} {name}", author)
+        own_name = login or ("" if name == SLICER_DEFAULT_ID else name)
+        return cls(f"{address} {login or ''} {name}", own_name or f"{name or 'anonymous'}@{address}", bool(own_name))
 
     @classmethod
     def in_request(cls, request: dict[str, Any]) -> "Client":

@@ -1,33 +1,41 @@
 """The label store behind MONAI Label's datastore interface."""
 
+import hashlib
 import io
 import json
+import logging
 import re
 import shutil
-import tempfile
 import uuid
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
 from monailabel.interfaces.datastore import Datastore
 
+from ctlabel import memory
 from ctlabel.datasets.layouts import export_labels
-from ctlabel.errors import NotFound, Refusal, TooLarge
-from ctlabel.files import trim_folder, write_text
+from ctlabel.errors import NotFound, Refusal, TooLarge, Unavailable
+from ctlabel.files import scratch_folder, trim_folder, write_text
 from ctlabel.imaging.boxes import MAX_BYTES, from_markups
 from ctlabel.imaging.formats import split_extension
-from ctlabel.imaging.label_files import read_segments
-from ctlabel.imaging.mask import flatten
+from ctlabel.imaging.label_files import has_layers, read_segments
+from ctlabel.imaging.mask import visible_parts
 from ctlabel.imaging.reading import read_volume
 from ctlabel.imaging.volume import Volume
-from ctlabel.imaging.writing import write_image, write_labels
+from ctlabel.imaging.writing import write_image, write_masks
 from ctlabel.server.clients import Client
 from ctlabel.server.open_scans import OpenScans
-from ctlabel.store.labels import Entry, Revision
+from ctlabel.store.checking import stranded_labels
+from ctlabel.store.entries import Entry
+from ctlabel.store.openings import Name
+from ctlabel.store.revisions import Revision
 from ctlabel.store.site import Site
 from ctlabel.store.study_ids import MAX_ID_LENGTH, file_safe
 from ctlabel.structures import BOXES, in_drawing_order
+
+logger = logging.getLogger(__name__)
 
 FINAL, BOXES_TAG = "final", "boxes"
 COPIES_BYTES = 2 * 1024**3
@@ -53,27 +61,55 @@ class SiteDatastore(Datastore):
         ):
             raise Refusal('label_info must be a list such as [{"name": "right_lung", "idx": 1}].')
         client = Client.in_request(params)
-        study = self.site.leases.resolve(client.key, image_id)
-        volume = self.site.studies.volume(study)
+        study, volume, upload = self.scan_for(client, image_id, submitting=True)
+        memory.claim(volume.hu.size)
         if label.suffix == ".json":
             with label.open("rb") as file:
-                boxes = from_markups(file.read(MAX_BYTES + 1), name)
-            return study, self.site.submit_boxes(study, volume, boxes, client=client.key, author=client.author)
-        segments = read_segments(label, volume.stored_grid, label_info, name)
-        return study, self.site.submit(study, volume, segments, client=client.key, author=client.author)
+                submit = self.site.submits.of_boxes(client.key, volume, from_markups(file.read(MAX_BYTES + 1), name))
+        else:
+            segments = read_segments(label, volume.stored_grid, label_info, name)
+            submit = self.site.submits.of_segments(
+                client.key, volume, segments, "layers" if has_layers(label) else "flat"
+            )
+        if upload:  # only now, so that a refused submit leaves the scan private
+            study = self.site.studies.add_upload(volume, image_id)
+            self.site.openings.became_study(upload, study)
+        return study, self.site.submits.record(study, submit, client.author)
 
-    def add_volume(self, image_id: str, volume: Volume, client: Client) -> str:
+    def scan_for(self, client: Client, name: str, *, submitting: bool = False) -> tuple[str, Volume, str | None]:
+        """Return the study that a client means by a name, its scan, and the upload's id if that is still private."""
+        if (meant := self.site.openings.meant_by(client.key, name)) and meant.upload:
+            volume = self.open_scans.volume(meant.upload)
+            return self.open_scans.study_of(volume, search=False), volume, meant.upload
+        return *self.site.scan_for(client.key, name, submitting=submitting), None
+
+    def add_volume(self, image_id: str, volume: Volume, client: Client, *, private: bool = False) -> str:
+        """Take in a scan, and return its id. A `private` one is a study only once a label is submitted for it."""
         if len(image_id) > MAX_ID_LENGTH:
             raise TooLarge(f"An image id has at most {MAX_ID_LENGTH} characters.")
         if re.search(r"^[/\\]|^\w:[/\\]|(^|[/\\])\.\.($|[/\\])", image_id):
             raise Refusal(f"The image id {image_id!r} is a path; give the scan a plain name.")
-        study = self.site.studies.add_upload(volume, image_id)
-        # Slicer uploads once for each time it opens a file. If it ran no model this time, older bases are stale.
-        was_open = self.open_scans.became_study(volume, study, client.key)
-        if not was_open and client.key not in self.site.leases.holders(study):
-            self.site.leases.open(client.key, study)
-        self.site.leases.set_alias(client.key, image_id, study)
+        studies, upload = self.site.studies, None
+        if private:
+            studies.refresh(search_seconds=0)
+            if (study := studies.matching(volume, image_id)) is None:
+                study, upload = studies.next_upload_id(image_id), self.open_scans.add(volume)
+        else:
+            study = studies.add_upload(volume, image_id)
+        # Slicer goes on using its own name for the scan, whatever id it is given.
+        scan = Name(volume.fingerprint, study, upload, opened=True)
+        self.site.openings.upload(client.key, {image_id, study}, scan, named=client.named)
         return study
+
+    def withdraw(self, study: str, tag: str, structure: str, client: Client) -> list[Revision]:
+        """Withdraw one structure, or else all that is under the tag."""
+        if tag not in (FINAL, BOXES_TAG):
+            raise NotFound(f"There is no label tagged {tag[:40]!r}; the tags are {FINAL!r} and {BOXES_TAG!r}.")
+        self.site.refresh_if_reachable()
+        if self.site.studies.find(study) is None:
+            raise NotFound(f"There is no study {study[:MAX_ID_LENGTH]!r}.")
+        chosen = [structure] if structure else [BOXES] if tag == BOXES_TAG else None
+        return self.site.withdraw(study, chosen, client.author)
 
     def save_label(self, image_id: str, label_filename: str, label_tag: str, label_info: dict[str, Any]) -> str:
         return self.submit(image_id, Path(label_filename), label_tag, label_info, Path(label_filename).name)[0]
@@ -88,22 +124,29 @@ class SiteDatastore(Datastore):
         if original and original.name.endswith(_OPENED_AS_IS):
             return str(original)
         volume = self.site.studies.volume(image_id)
+        memory.claim(volume.hu.size)
         return self._copy(
-            f"{volume.fingerprint}/{file_safe(image_id)}.nrrd",
-            lambda path: write_image(volume.image(), path, durable=False),
+            volume.image_key, f"{file_safe(image_id)}.nrrd", lambda path: write_image(volume.image(), path)
         )
 
-    def get_label_uri(self, label_id: str, label_tag: str) -> str:
-        volume = self.site.studies.volume(label_id)
+    def get_label_uri(self, label_id: str, label_tag: str, client: Client | None = None) -> str:
+        """Return a file with the current label. A client that says who it is has thereby loaded that label."""
+        volume, name = self.site.studies.volume(label_id), file_safe(label_id)
         if label_tag == BOXES_TAG and (boxed := self.site.labels.current(label_id, boxes=True).get(BOXES)):
-            name = f"revision-{boxed.id}/{file_safe(label_id)}.mrk.json"
-            return self._copy(name, lambda path: write_text(path, boxed.boxes or ""))
-        saved = self.site.saved(label_id) if label_tag == FINAL else {}
-        if not saved:
+            path = self._copy(boxed.content, f"{name}.mrk.json", lambda path: write_text(path, boxed.boxes or ""))
+            saved = {BOXES: self.site.as_base(boxed)}
+        elif label_tag == FINAL and (saved := self.site.saved(label_id)):
+            memory.claim(volume.hu.size)
+            masks = {structure: base.mask for structure, base in saved.items()}
+            content = (volume.image_key, sorted((structure, mask.digest) for structure, mask in masks.items()))
+            path = self._copy(content, f"{name}.nrrd", lambda path: write_masks(masks, volume.stored_grid, path))
+        else:
             raise NotFound(f"{label_id} has no label tagged {label_tag[:40]!r}.")
-        labels, names = flatten({name: base.mask for name, base in saved.items()}, volume.hu.shape)
-        name = f"revision-{max(base.revision or 0 for base in saved.values())}/{file_safe(label_id)}.nrrd"
-        return self._copy(name, lambda path: write_labels(labels, volume.stored_grid, names, path, durable=False))
+        if client:
+            shown = visible_parts({structure: base.mask for structure, base in saved.items()})
+            bases = {structure: replace(base, flattened=shown[structure]) for structure, base in saved.items()}
+            self.site.openings.add_bases(client.key, label_id, volume, bases)
+        return path
 
     def get_image(self, image_id: str, params: Any = None) -> io.BytesIO:
         return io.BytesIO(Path(self.get_image_uri(image_id)).read_bytes())
@@ -129,32 +172,43 @@ class SiteDatastore(Datastore):
         return [study.id for study in self.site.studies.all()]
 
     def get_labeled_images(self, label_tag: str | None = None, labels: list[str] | None = None) -> list[str]:
-        return sorted(self.site.labels.all_current(labels or None)) if label_tag in (None, FINAL) else []
+        return sorted(self.site.labels.all_current(labels or None, copies=True)) if label_tag in (None, FINAL) else []
 
     def get_unlabeled_images(self, label_tag: str | None = None, labels: list[str] | None = None) -> list[str]:
         return sorted(set(self.list_images()) - set(self.get_labeled_images(label_tag, labels)))
 
     def datalist(self) -> list[dict[str, Any]]:
-        return [
-            {"image": self.get_image_uri(s), "label": self.get_label_uri(s, FINAL)}
-            for s in self.get_labeled_images()
-            if self.site.labels.current(s)
-        ]
+        """List the files of each labelled study. One that cannot be read is logged and left out."""
+        entries = []
+        for study, revisions in sorted(self.site.labels.all_current().items()):
+            try:
+                if revisions.keys() - {BOXES}:
+                    with memory.turn():
+                        entries.append({"image": self.get_image_uri(study), "label": self.get_label_uri(study, FINAL)})
+            except Unavailable:
+                raise
+            except Refusal as refusal:
+                logger.warning("%s is left out of the training list: %s", study, refusal)
+        return entries
 
     def get_dataset_archive(self, limit_cases: int | None) -> str:
-        """A ZIP of the labelled studies in MONAI Label's layout."""
-        self._copies.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=self._copies.parent) as folder:
-            for _ in export_labels(self.site, "monailabel", Path(folder), limit=limit_cases):
-                pass
-            return shutil.make_archive(str(self._copies / uuid.uuid4().hex), "zip", folder)
+        """Write a ZIP of the labelled studies in MONAI Label's layout. `left-out.txt` names any that it lacks."""
+        with scratch_folder(self._copies.parent) as scratch, memory.turn():
+            folder = scratch / "dataset"
+            problems = export_labels(self.site, "monailabel", folder, limit=limit_cases)
+            left_out = [f"{study}: {problem}" for study, problem in problems if problem]
+            if left_out := left_out + stranded_labels(self.site.labels):
+                write_text(folder / "left-out.txt", "\n".join(left_out) + "\n")
+            self._copies.mkdir(exist_ok=True)
+            archive = Path(shutil.make_archive(str(folder), "zip", folder))
+            return str(archive.rename(self._copies / f"{uuid.uuid4().hex}.zip"))
 
     def status(self) -> dict[str, Any]:
         completed = self.site.labels.labelled_count()
         return {"total": self.site.studies.count(), "completed": completed, "label_tags": {FINAL: completed}}
 
     def json(self) -> dict[str, Any]:
-        current, objects = self.site.labels.all_current(), {}
+        current, objects = self.site.labels.all_current(copies=True), {}
         for study in self.site.studies.all():
             image = {
                 "ext": split_extension(study.location)[1],
@@ -183,8 +237,8 @@ class SiteDatastore(Datastore):
     def remove_image(self, image_id: str) -> NoReturn:
         raise Refusal("The server never deletes images. Move the file out of the studies folder; its labels are kept.")
 
-    def remove_label(self, label_id: str, label_tag: str) -> NoReturn:
-        raise Refusal("Labels are never deleted. Submit a correction, or go back with `ctlabel history --restore`.")
+    def remove_label(self, label_id: str, label_tag: str) -> None:
+        self.withdraw(label_id, label_tag, "", Client.in_request({}))
 
     def name(self) -> str:
         return self._name
@@ -198,8 +252,9 @@ class SiteDatastore(Datastore):
     def set_description(self, description: str) -> None:
         self._description = description
 
-    def _copy(self, name: str, write: Callable[[Path], None]) -> str:
-        path = self._copies / name
+    def _copy(self, content: object, name: str, write: Callable[[Path], None]) -> str:
+        """Return a cached file, which is written first if need be. `content` must tell it from every other."""
+        path = self._copies / hashlib.sha256(repr(content).encode()).hexdigest()[:32] / name
         if path.exists():
             path.touch()
         else:

@@ -12,6 +12,7 @@ logger = logging.getLogger(__name__)
 IDLE_SECONDS = 5
 REST_FACTOR = 10  # a large archive is looked through for at most a tenth of the time
 QUICK_SECONDS = 0.1
+SEARCH_SECONDS = 1  # of each look, for labelled scans whose files were renamed
 
 
 class FolderWatch:
@@ -29,17 +30,18 @@ class FolderWatch:
     def _step(self) -> float:
         started = time.monotonic()
         try:
-            self._site.studies.refresh()
+            self._site.studies.refresh(search_seconds=0)
+            took = time.monotonic() - started
+            self._site.studies.find_labelled_scans(SEARCH_SECONDS)
             self.problem = ""
         except Unavailable as error:
             if str(error) != self.problem:
                 logger.warning("%s", error)
             self.problem = str(error)
             return IDLE_SECONDS
-        took = time.monotonic() - started
         # Reading new series is slow once; only two slow looks in a row mean a large archive.
         self._took, self._previous = min(took, self._previous), took
         if time.time() - self._tidied_at > 3600:
             self._tidied_at = time.time()
-            self._site.leases.forget_old()
+            self._site.openings.forget_old()
         return max(IDLE_SECONDS, REST_FACTOR * self._took)

@@ -52,7 +52,7 @@ class Prelabeller:
         return False
 
     def models_in_use(self) -> list[Pipeline]:
-        used = self._site.leases.recent_models() | {
+        used = self._site.openings.recent_models() | {
             chooser.pipeline.name for chooser in self._choosers if chooser.pipeline
         }
         # Slicer runs the first model whenever it opens a study.

@@ -25,7 +25,8 @@ class _Unlabelled(Strategy):
 
     def _next(self, chooser: Chooser, request: dict[str, Any], datastore: SiteDatastore) -> dict[str, Any]:
         self._on_use(chooser)
-        return {"id": next_unlabelled(datastore.site, Client.in_request(request).key, chooser)}
+        client = Client.in_request(request)
+        return {"id": next_unlabelled(datastore.site, client.key, chooser, named=client.named)}
 
 
 class RandomStrategy(_Unlabelled):
@@ -63,4 +64,4 @@ class ResumeStrategy(Strategy):
         study, client = request.get("study") or request.get("image") or "", Client.in_request(request)
         if not isinstance(study, str | int):
             raise Refusal("The option study must be a study's id.")
-        return {"id": resume(datastore.site, client.key, client.author, str(study).strip())}
+        return {"id": resume(datastore.site, client.key, client.author, str(study).strip(), named=client.named)}

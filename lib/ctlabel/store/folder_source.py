@@ -15,9 +15,10 @@ from ctlabel.imaging.grid import Grid
 from ctlabel.imaging.image_files import read_header
 from ctlabel.imaging.reading import read_volume
 from ctlabel.imaging.volume import Volume
-from ctlabel.store.index import Index
+from ctlabel.store.arrival import arrived
+from ctlabel.store.index import INDEX_NAME, Index
 from ctlabel.store.sources import Found, Study
-from ctlabel.store.stamps import file_stamp, stamp_of
+from ctlabel.store.stamps import file_stamp, inode_of, stamp_of
 
 LABEL_FOLDERS = {"labels", "labelsTr", "labelsTs", "segmentations", "__MACOSX"}
 BATCH_FOLDER = ".ctlabel-batch"  # marks a batch's output, whose label maps are no studies
@@ -63,7 +64,7 @@ class FolderSource:
 
     def stamp(self, study: Study) -> str:
         if self.path(study):
-            return file_stamp(self.root / study.location)
+            return f"{file_stamp(self.root / study.location)} {inode_of(self.root / study.location)}"
         return "|".join(stamp_of(self._other_files(folder)) for folder in self._folders(study))
 
     def grid(self, study: Study) -> Grid:
@@ -74,7 +75,7 @@ class FolderSource:
         path = self.path(study)
         if path and not path.exists():
             raise NotFound(f"{study.location} is no longer in the studies folder.")
-        return read_volume(path) if path else read_series(self.series(study), study.id)
+        return read_volume(path) if path else read_series(arrived(lambda: self.series(study), study.id), study.id)
 
     def path(self, study: Study) -> Path | None:
         """The image file; None for a DICOM series."""
@@ -91,7 +92,7 @@ class FolderSource:
         relative = path.relative_to(self.root)
         name = split_extension(path)[0]
         names = (name, "__".join([*relative.parts[:-1], name]), "__".join(relative.parts))
-        return Found(self.file_key(path), names, relative.as_posix(), file_stamp(path))
+        return Found(self.file_key(path), names, relative.as_posix(), file_stamp(path), inode=inode_of(path))
 
     def _survey(self, folder: Path, stamp: str) -> list[tuple[str, int, str, str]]:
         series, _ = find_series(self._other_files(folder), min_slices=1)
@@ -119,7 +120,7 @@ class FolderSource:
         for parent, folders, names in os.walk(self.root, followlinks=True):
             real = os.path.realpath(parent)
             # Index-holding folders are state folders; a folder seen before is a loop of links.
-            if real in visited or (("index.sqlite" in names or BATCH_FOLDER in folders) and parent != str(self.root)):
+            if real in visited or ((INDEX_NAME in names or BATCH_FOLDER in folders) and parent != str(self.root)):
                 folders.clear()
                 continue
             visited.add(real)

@@ -1,100 +1,88 @@
-"""Label revisions: added, never overwritten."""
+"""Label revisions: added, never overwritten. They belong to a scan's voxels, and a study has those of its scan."""
 
 import json
 import sqlite3
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 
-from ctlabel.errors import NotFound, Refusal
+from ctlabel.errors import Damaged, NotFound, Refusal, TooLarge
+from ctlabel.imaging.label_files import MAX_SEGMENTS
 from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.volume import Volume
+from ctlabel.store.conflicts import Decision, settle
+from ctlabel.store.entries import Entry
+from ctlabel.store.grades import settle_grades
 from ctlabel.store.index import Index
-from ctlabel.store.mask_files import MaskFiles, digest_in
-from ctlabel.store.rules import Kind, Reading, Standing, settle
-from ctlabel.structures import BOXED, BOXES, BY_NAME, name_key
+from ctlabel.store.mask_files import MaskFiles, file_name
+from ctlabel.store.revisions import Revision
+from ctlabel.store.rules import NOT_ANNOTATED, Interpretation
+from ctlabel.structures import BOXED, BOXES, BY_NAME, GRADES, name_key
 
-_INSERT = (
-    "INSERT INTO revisions (study, fingerprint, structure, kind, mask, voxels, changed, outlined, author, time, base,"
-    " conflict, in_force, boxes) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING *"
-)
+MAX_STRUCTURES = MAX_SEGMENTS - 100  # of one study; a viewer also sends the empty segments of every model
 
 
-@dataclass(frozen=True)
-class Revision:
-    id: int
-    study: str
-    fingerprint: str
-    structure: str
-    kind: Kind
-    mask: str | None
-    voxels: int
-    changed: int
-    outlined: bool
-    author: str
-    time: float
-    base: str
-    conflict: int | None
-    in_force: bool
-    boxes: str | None
-
-    @property
-    def is_correction(self) -> bool:
-        """Whether a person changed something, and did not only agree with a model."""
-        return self.kind != "accepted" and (self.changed > 0 or self.base.startswith("import"))
+def is_current(as_of: str = "l.id") -> str:
+    """Return the SQL condition that the revision `r` is current, or was when the revision `as_of` was the last."""
+    return (
+        "r.standing = 'label' AND NOT EXISTS (SELECT 1 FROM revisions l WHERE l.fingerprint = r.fingerprint"
+        f" AND l.structure = r.structure AND l.id > r.id AND l.id <= {as_of} AND l.standing IN ('label', 'withdrawn'))"
+    )
 
 
-@dataclass(frozen=True)
-class Entry:
-    """What became of one segment of a submit: its revision, if any, and the one that was current before."""
-
-    structure: str
-    reading: Reading
-    revision: Revision | None
-    previous: Revision | None
-
-    def __str__(self) -> str:
-        new, old = self.revision, self.previous
-        theirs = f"revision {old.id} by {old.author}" if old else ""
-        if new is None:
-            stands = f"; {theirs} stands" if old else ""
-            return f"{self.structure}: {self.reading.reason or 'unchanged'}{stands}"
-        text = f"{self.structure}: {new.kind}, revision {new.id}"
-        if new.conflict:
-            text += f"; conflict with {theirs}: both are kept"
-        if not new.in_force:
-            text += f"; {theirs} stays current"
-        return text
+_ON_LISTED = "revisions r JOIN studies s ON s.fingerprint = r.fingerprint AND s.present"
+_OF_STRUCTURES = "(?2 IS NULL OR r.structure IN (SELECT value FROM json_each(?2)))"
 
 
 class Labels:
     def __init__(self, index: Index, state: Path) -> None:
         self._index = index
-        self._files = MaskFiles(state / "masks")
+        self.files = MaskFiles(state / "masks", state / "served")
 
     def record(
-        self, study: str, volume: Volume, readings: Mapping[str, Reading], author: str, *, supersede: bool = True
+        self,
+        study: str,
+        volume: Volume,
+        meanings: Mapping[str, Interpretation],
+        author: str,
+        *,
+        opened: float | None = None,
+        also: Callable[[sqlite3.Connection, Sequence[Entry]], None] | None = None,
     ) -> list[Entry]:
-        """Files first, then one transaction: a kill at any point leaves the submit whole or absent."""
-        files = {name: self._files.write(r.mask, volume.grid, volume.fingerprint) for name, r in readings.items()}
-        entries = []
+        """Settle each meaning against the current label, and store the outcome.
+
+        The masks are written and read back first. All else, including what `also` does, is one transaction. So a submit
+        that raises an error, or is cut off by a kill, is not stored at all. The entries cover every current label too.
+        """
+        files = {
+            meaning.mask: self.files.write(meaning.mask, volume.grid, volume.fingerprint)
+            for meaning in meanings.values()
+            if meaning.act == "label"
+        }
         with self._index.transaction() as connection:
-            current = _current(connection, study, volume.fingerprint)
-            for name, reading in readings.items():
-                old, new = current.get(name), None
-                verdict = settle(
-                    reading, author, Standing(old.id, old.kind, old.author, digest_in(old.mask)) if old else None
-                )
-                if old and not supersede:
-                    verdict = replace(verdict, in_force=False, conflict=True)
-                if verdict.record:
-                    content = (reading.kind, files[name], reading.mask.count, reading.changed, reading.outlined)
-                    standing = (old.id if old and verdict.conflict else None, verdict.in_force, reading.boxes)
-                    values = (study, volume.fingerprint, name, *content, author, time.time(), reading.base, *standing)
-                    new = Revision(**connection.execute(_INSERT, values).fetchone())
-                entries.append(Entry(name, reading, new, old))
+            current, entries = current_on(connection, volume.fingerprint), []
+            unseen = Interpretation("nothing", reason=NOT_ANNOTATED)
+            meanings = {**meanings, **{name: unseen for name in current if name not in meanings}}
+            decisions = {n: settle(n, m, author, current.get(n), self.intact_mask) for n, m in meanings.items()}
+            for name, decision in settle_grades(decisions, current).items():
+                new = None
+                if decision.standing:
+                    if decision.label.mask not in files:
+                        self.files.write(decision.label.mask, volume.grid, volume.fingerprint)
+                    new = append(connection, _revision(decision, name, study, volume.fingerprint, author, opened))
+                entries.append(Entry(name, meanings[name], new, current.get(name)))
+            count = sum(entry.current is not None for entry in entries)
+            if count > max(MAX_STRUCTURES, len(current)):
+                raise TooLarge(f"{study} would have {count} structures; the limit is {MAX_STRUCTURES}.")
+            if also:
+                also(connection, entries)
         return entries
+
+    def withdraw(self, labels: Iterable[Revision], author: str) -> list[Revision]:
+        """Take the structures of these revisions back to "not annotated", each by a new revision."""
+        with self._index.transaction() as connection:
+            return [append(connection, _withdrawal(label, author)) for label in labels]
 
     def restore(self, revision: int, author: str) -> Revision:
         """Make an earlier revision current again, as a new one."""
@@ -103,89 +91,175 @@ class Labels:
             if row is None:
                 raise NotFound(f"There is no revision {revision}; `ctlabel history STUDY` lists them.")
             old = Revision(**row)
-            if not connection.execute("SELECT 1 FROM studies WHERE id = ? AND fingerprint = ?", row[1:3]).fetchone():
+            query = "SELECT id FROM studies WHERE fingerprint = ? ORDER BY present DESC, id != ?"
+            holder = connection.execute(query, (old.fingerprint, old.study)).fetchone()
+            if holder is None:
                 raise Refusal(f"Revision {revision} was drawn on another image than {old.study} now holds.")
             self.mask(old)
-            content = (old.study, old.fingerprint, old.structure, old.kind, old.mask, old.voxels, old.changed)
-            values = (*content, old.outlined, author, time.time(), f"restored revision {old.id}", None, True, old.boxes)
-            return Revision(**connection.execute(_INSERT, values).fetchone())
+            if old.structure in GRADES and old.voxels:
+                for other in current_on(connection, old.fingerprint).values():
+                    if other.structure in GRADES and other.structure != old.structure and other.voxels:
+                        append(connection, _withdrawal(other, author))
+            again = replace(old, study=holder[0], author=author, opened=None, base=f"restored revision {old.id}")
+            return append(connection, replace(again, conflict=None, standing=old.standing if old.in_force else "label"))
 
     def mask(self, revision: Revision) -> Mask:
-        return self._files.read(revision.mask)
+        return self.files.read(revision.mask)
+
+    def intact_mask(self, revision: Revision) -> Mask | None:
+        """Read the mask, or return None if its file is damaged."""
+        try:
+            return self.mask(revision)
+        except Damaged:
+            return None
 
     def current(self, study: str, *, boxes: bool = False) -> dict[str, Revision]:
-        """Boxes are no segment, and are left out unless asked for."""
-        rows = self._index.rows(
-            "SELECT r.* FROM revisions r JOIN studies s ON s.id = r.study AND s.fingerprint = r.fingerprint"
-            " WHERE r.study = ? AND r.in_force ORDER BY r.id",
-            study,
-        )
-        return {row["structure"]: Revision(**row) for row in rows if boxes or row["structure"] != BOXES}
+        """Return a study's current revisions by structure. Boxes are no segment, and are left out unless asked for."""
+        rows = self._index.rows("SELECT fingerprint FROM studies WHERE id = ?", study)
+        current = self.current_on_scan(rows[0][0], boxes=boxes) if rows else {}
+        return {name: replace(revision, study=study) for name, revision in current.items()}
+
+    def current_on_scan(self, fingerprint: str, *, boxes: bool = False) -> dict[str, Revision]:
+        with self._index.connection() as connection:
+            return {name: r for name, r in current_on(connection, fingerprint).items() if boxes or name != BOXES}
 
     def all_current(
-        self, structures: Iterable[str] | None = None, *, as_of: int | None = None
+        self, structures: Iterable[str] | None = None, *, as_of: int | None = None, copies: bool = False
     ) -> dict[str, dict[str, Revision]]:
-        """By study and structure, for the studies that are listed. `as_of` leaves out later revisions.
+        """Return the current revisions of the listed studies, by study and structure. A lesion's boxes come with it.
 
-        A lesion's boxes come with it.
+        `as_of` leaves out later revisions. A scan with several names counts once, unless `copies` is set.
         """
         rows = self._index.rows(
-            "SELECT r.* FROM revisions r JOIN studies s ON s.id = r.study AND s.fingerprint = r.fingerprint"
-            " WHERE r.in_force AND s.present AND r.id <= coalesce(?1, r.id)"
-            " AND (?2 IS NULL OR r.structure IN (SELECT value FROM json_each(?2))) ORDER BY r.id",
+            f"SELECT r.*, s.id FROM {_ON_LISTED} WHERE {is_current('coalesce(?1, l.id)')}"
+            f" AND r.id <= coalesce(?1, r.id) AND {_OF_STRUCTURES} ORDER BY r.id",
             as_of,
             _with_boxes(structures),
         )
+        chosen = {} if copies else self._study_of_each_scan()
         by_study: dict[str, dict[str, Revision]] = {}
-        for row in rows:
-            by_study.setdefault(row["study"], {})[row["structure"]] = Revision(**row)
+        for number, fingerprint, _, structure, *rest, study in rows:
+            if chosen.get(fingerprint, study) == study:
+                by_study.setdefault(study, {})[structure] = Revision(number, fingerprint, study, structure, *rest)
         return by_study
 
-    def studies_with(self, structures: Sequence[str] | None, only: str | None = None) -> set[str]:
-        """Those whose current label of any of `structures` is not partial; for None, those with any label."""
+    def stranded(self) -> list[Revision]:
+        """Return the current revisions of scans that no listed study holds."""
         rows = self._index.rows(
-            "SELECT r.study, r.kind, MAX(r.id) FROM revisions r"
-            " JOIN studies s ON s.id = r.study AND s.fingerprint = r.fingerprint"
-            " WHERE r.in_force AND s.present AND (?1 IS NULL OR r.study = ?1)"
-            " AND (?2 IS NULL OR r.structure IN (SELECT value FROM json_each(?2))) GROUP BY r.study, r.structure",
+            f"SELECT r.* FROM revisions r WHERE {is_current()}"
+            " AND NOT EXISTS (SELECT 1 FROM studies WHERE fingerprint = r.fingerprint AND present)"
+            " AND NOT EXISTS (SELECT 1 FROM scans WHERE fingerprint = r.fingerprint AND continued_as IS NOT NULL)"
+            " ORDER BY r.id"
+        )
+        return [Revision(**row) for row in rows]
+
+    def studies_with(self, structures: Sequence[str] | None, only: str | None = None) -> set[str]:
+        """Find the studies with a whole label of any of `structures`; for None, those with any label of all slices."""
+        rows = self._index.rows(
+            f"SELECT DISTINCT s.id FROM {_ON_LISTED} WHERE {is_current()} AND {'s.id = ?1' if only else '?1 IS NULL'}"
+            f" AND {_OF_STRUCTURES} AND (r.coverage = 'whole' OR (?2 IS NULL AND r.coverage = 'lesions'))",
             only,
             _with_boxes(structures),
         )
-        return {study for study, kind, _ in rows if structures is None or kind != "partial"}
+        return {row[0] for row in rows}
 
     def labelled_count(self) -> int:
         return self._index.rows(
             "SELECT COUNT(*) FROM studies s WHERE present AND EXISTS"
-            " (SELECT 1 FROM revisions r WHERE r.study = s.id AND r.fingerprint = s.fingerprint AND r.in_force)"
+            f" (SELECT 1 FROM revisions r WHERE r.fingerprint = s.fingerprint AND {is_current()})"
         )[0][0]
 
     def history(self, study: str | None = None) -> list[Revision]:
-        """Of one study, or of all."""
-        where, values = ("", ()) if study is None else ("WHERE study = ?", (study,))
-        return [Revision(**row) for row in self._index.rows(f"SELECT * FROM revisions {where} ORDER BY id", *values)]
+        """Return every revision, under the name that its scan has now.
+
+        For one study, they are those of its scan, and those made under its name on a scan that is no longer listed.
+        """
+        if study is None:
+            names = self._study_of_each_scan()
+            revisions = [Revision(**row) for row in self._index.rows("SELECT * FROM revisions ORDER BY id")]
+            return [replace(r, study=names.get(r.fingerprint, r.study)) for r in revisions]
+        rows = self._index.rows(
+            "SELECT * FROM revisions r WHERE fingerprint = (SELECT fingerprint FROM studies WHERE id = ?1)"
+            " OR (study = ?1 AND NOT EXISTS (SELECT 1 FROM studies WHERE fingerprint = r.fingerprint AND present))"
+            " ORDER BY id",
+            study,
+        )
+        return [replace(Revision(**row), study=study) for row in rows]
 
     def last_revision(self) -> int:
         return self._index.rows("SELECT coalesce(MAX(id), 0) FROM revisions")[0][0]
 
     def structures(self) -> list[str]:
-        query = "SELECT DISTINCT structure FROM revisions WHERE in_force AND structure != ?"
+        """List every name that has had a label, the earliest first."""
+        query = "SELECT structure FROM revisions WHERE structure != ? GROUP BY structure ORDER BY MIN(id)"
         return [row[0] for row in self._index.rows(query, BOXES)]
 
     def as_first_spelt(self, segments: Mapping[str, Mask]) -> dict[str, Mask]:
-        """Names outside the structure table match regardless of case and spaces too."""
+        """Give each name outside the structure table the spelling that it already has here. No two segments merge."""
         if BOXES in segments:
             raise Refusal(f"The name {BOXES} is kept for boxes; call the segment {BOXED}.")
         if segments.keys() <= BY_NAME.keys():
             return dict(segments)
-        spellings = {name_key(name): name for name in self.structures()}
-        return {spellings.get(name_key(name), name): mask for name, mask in segments.items()}
+        known = self.structures()
+        spellings, result = {name_key(name): name for name in reversed(known)}, dict[str, Mask]()
+        for name, mask in segments.items():
+            first = name if name in known else spellings.get(name_key(name), name)
+            result[name if first in segments or first in result else first] = mask
+        return result
+
+    def _study_of_each_scan(self) -> dict[str, str]:
+        """Choose one name for each listed scan: of several copies, the one that was labelled last."""
+        query = (
+            "SELECT fingerprint, id FROM studies s WHERE present AND fingerprint IS NOT NULL ORDER BY"
+            " (SELECT MAX(id) FROM revisions WHERE study = s.id AND fingerprint = s.fingerprint), id DESC"
+        )
+        return dict(map(tuple, self._index.rows(query)))
+
+
+def current_on(connection: sqlite3.Connection, fingerprint: str) -> dict[str, Revision]:
+    query = f"SELECT * FROM revisions r WHERE fingerprint = ? AND {is_current()} ORDER BY id"
+    return {row["structure"]: Revision(**row) for row in connection.execute(query, (fingerprint,))}
+
+
+def append(connection: sqlite3.Connection, revision: Revision) -> Revision:
+    """Add a revision with the next id and the present time, and return it as stored."""
+    values = asdict(revision) | {"id": None, "time": time.time()}
+    query = f"INSERT INTO revisions ({', '.join(values)}) VALUES (:{', :'.join(values)}) RETURNING *"
+    return Revision(**connection.execute(query, values).fetchone())
+
+
+def _revision(
+    decision: Decision, structure: str, study: str, fingerprint: str, author: str, opened: float | None
+) -> Revision:
+    label = decision.label
+    return Revision(
+        id=0,
+        fingerprint=fingerprint,
+        study=study,
+        structure=structure,
+        source=label.source,
+        coverage=label.coverage,
+        slices=label.slices,
+        standing=decision.standing or "set_aside",
+        absence=label.absence,
+        mask=file_name(label.mask, fingerprint),
+        voxels=label.mask.count,
+        changed=label.changed,
+        outlined=label.outlined,
+        author=author,
+        time=0,
+        opened=opened,
+        base=label.base,
+        conflict=decision.conflict.id if decision.conflict else None,
+        boxes=label.boxes,
+    )
+
+
+def _withdrawal(label: Revision, author: str) -> Revision:
+    emptied = Interpretation("withdraw", base=f"revision {label.id}", changed=label.voxels)
+    return _revision(Decision(emptied, "withdrawn"), label.structure, label.study, label.fingerprint, author, None)
 
 
 def _with_boxes(structures: Iterable[str] | None) -> str | None:
     names = [*(structures or ())]
     return None if structures is None else json.dumps(names + [BOXES] * (BOXED in names))
-
-
-def _current(connection: sqlite3.Connection, study: str, fingerprint: str) -> dict[str, Revision]:
-    query = "SELECT * FROM revisions WHERE study = ? AND fingerprint = ? AND in_force ORDER BY id"
-    return {row["structure"]: Revision(**row) for row in connection.execute(query, (study, fingerprint))}

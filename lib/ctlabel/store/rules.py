@@ -1,68 +1,53 @@
-"""What a submit means. Viewers send every segment, flattened, so the meaning comes from what they were served.
+"""What each segment of a submit means, given what its viewer was shown.
 
-Everything here is pure: `interpret` reads a submit against its bases, and `settle` weighs one result against the
-label that is current.
+Viewers send every segment, with no word of what was reviewed, so the meaning comes from the bases. Everything here is
+pure. `conflicts.py` then weighs each meaning against the label that is current.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
-import numpy as np
+from ctlabel.imaging.mask import EMPTY, Mask
+from ctlabel.store.bases import Base, Doubt, Origin
+from ctlabel.store.overlaps import Form, Overlaps
+from ctlabel.store.revisions import Absence, Coverage, Source
+from ctlabel.structures import in_drawing_order, is_lesion
 
-from ctlabel.imaging.grid import Box
-from ctlabel.imaging.mask import EMPTY, Mask, box_around
-from ctlabel.imaging.morphology import connected_to, fill_holes
-from ctlabel.structures import in_drawing_order, is_lesion, may_lie_on
-
-Kind = Literal["edited", "accepted", "absent", "partial"]
-Origin = Literal["model", "clicks", "saved", "submit"]
+UNCHANGED, NOT_ANNOTATED = "unchanged", "empty, so not annotated"
+UNNAMED = (
+    "empty, but the server cannot tell that you are the one who was shown it, as others may use the same client id; "
+    "put your name in Client ID, run the model or `saved` again, and submit"
+)
+NOT_SENT = "not in the submit, so left alone; to remove it, submit its segment empty"
+LOST = "what you were served has been lost on the server; run the model or `saved` again, and submit"
 
 
 @dataclass(frozen=True)
-class Base:
-    """Something the viewer was shown: a whole-scan model's result, a click's, the saved label, or its own submit.
+class Interpretation:
+    """What one segment asks for. `mask` is the structure as its viewer has it, and `shown` the part that is not hidden.
 
-    `complete` is true if it shows that the whole scan was searched for the structure.
+    `loaded` has the digests of the labels that the viewer is known to have shown. `began_from` is the origin of the
+    base that the work started from, and is None for work that started from nothing. `priority` is for imports.
     """
 
-    mask: Mask
-    origin: Origin
-    name: str = ""
-    revision: int | None = None
-    complete: bool = True
-
-
-@dataclass(frozen=True)
-class Reading:
-    """`kind` is None if nothing is to be recorded, and `reason` then says why."""
-
-    kind: Kind | None
+    act: Literal["label", "withdraw", "nothing"]
     mask: Mask = EMPTY
+    shown: Mask = EMPTY
+    source: Source = "edit"
+    coverage: Coverage = "whole"
+    slices: str | None = None
+    absence: Absence | None = None
     base: str = ""
     changed: int = 0
-    seen: frozenset[int] = frozenset()
+    loaded: frozenset[str] = frozenset()
+    began_from: Origin | None = None
+    priority: Literal["normal", "overrules", "yields"] = "normal"
+    is_sent: bool = False
     reason: str = ""
     outlined: bool = True
     boxes: str | None = None
-
-
-@dataclass(frozen=True)
-class Standing:
-    """The current revision of a structure."""
-
-    revision: int
-    kind: Kind
-    author: str
-    digest: str
-
-
-@dataclass(frozen=True)
-class Verdict:
-    record: bool
-    in_force: bool = True
-    conflict: bool = False
 
 
 def interpret(
@@ -70,94 +55,121 @@ def interpret(
     bases: Mapping[str, Sequence[Base]],
     model_results: Mapping[str, Sequence[Base]] | None = None,
     *,
-    exact: bool = False,
-) -> dict[str, Reading]:
-    """`submitted` is in drawing order and `bases` oldest first. `model_results` is what models drew for anyone.
+    form: Form = "flat",
+    doubt: Doubt | None = None,
+) -> dict[str, Interpretation]:
+    """Interpret every structure that was submitted or served.
 
-    An `exact` submit was never flattened and holds only the segments that it means: nothing is hidden or deleted.
+    `submitted` is in drawing order and `bases` oldest first. `model_results` is what models drew for anyone.
     """
-    shown = {name: served[-1].mask for name, served in bases.items() if served}
-    deleted = [] if exact else in_drawing_order(shown.keys() - submitted.keys())
-    readings = {}
-    for name in (*submitted, *deleted):
-        uncover = partial(_uncovered, name, *(({name: submitted[name]}, {}) if exact else (submitted, shown)))
-        readings[name] = _read(name, uncover, bases.get(name, ()), (model_results or {}).get(name, ()))
-    return readings
+    omitted = in_drawing_order(bases.keys() - submitted.keys())
+    own = {name: _own_bases(served, submitted.get(name, EMPTY), doubt) for name, served in bases.items()}
+    overlaps = Overlaps(submitted, {name: served[-1] for name, served in own.items() if served}, form)
+    # A viewer sends back nearly all the segments that it was given. A program may send just the one that it means.
+    sends_everything = form != "exact" and len(omitted) <= len(submitted)
+    meanings = {}
+    for name in (*submitted, *omitted):
+        history, last = own.get(name, []), next(reversed(own.get(name, [])), None)
+        if name in submitted or (sends_everything and last and last.origin != "submit"):
+            results = (model_results or {}).get(name, ())
+            meaning = _interpret_one(name, overlaps, history, results)
+            if meaning.act != "nothing" and not meaning.mask and not _may_empty(bases[name], doubt):
+                meaning = Interpretation("nothing", reason=UNNAMED)
+        elif form == "exact":
+            meaning = Interpretation("nothing", last.mask if last else EMPTY, reason=UNCHANGED)
+        else:
+            meaning = Interpretation("nothing", reason=NOT_SENT if last and last.mask else NOT_ANNOTATED)
+        shown, loaded = submitted.get(name, EMPTY), _loaded(history, doubt)
+        meanings[name] = replace(meaning, shown=shown, loaded=loaded, is_sent=name in submitted)
+    return meanings
 
 
-def settle(reading: Reading, author: str, current: Standing | None) -> Verdict:
-    if reading.kind is None or current is None:
-        return Verdict(record=reading.kind is not None)
-    same, seen, own = reading.mask.digest == current.digest, current.revision in reading.seen, current.author == author
-    if same and (own or seen) and current.kind in (reading.kind, "edited"):
-        return Verdict(record=False)
-    if reading.kind == "accepted":
-        return Verdict(record=True, in_force=current.kind == "accepted")
-    if reading.kind == "absent" and not same:
-        # A finding is only withdrawn by its own author, looking at it.
-        return Verdict(record=True, in_force=own and seen, conflict=not (own and seen))
-    if reading.kind == "partial" and current.kind == "edited" and not seen:
-        return Verdict(record=True, in_force=False, conflict=not same)
-    return Verdict(record=True, conflict=not (same or own or seen or current.kind == "accepted"))
-
-
-def _read(name: str, uncover: Callable[[Mask], Mask], bases: Sequence[Base], model_results: Sequence[Base]) -> Reading:
-    base = bases[-1] if bases else None
-    seen = frozenset(earlier.revision for earlier in bases if earlier.revision is not None)
-    mask = uncover(base.mask if base else EMPTY)
-    if base and base.origin in ("saved", "submit") and mask == base.mask:
-        return Reading(None, reason="unchanged")
-    start = next((earlier for earlier in reversed(bases) if earlier.origin != "clicks"), base)
-    source, changed = (start.name, mask.differences(start.mask)) if start else ("", mask.count)
+def _interpret_one(
+    name: str, overlaps: Overlaps, history: Sequence[Base], model_results: Sequence[Base]
+) -> Interpretation:
+    base = history[-1] if history else None
+    start = next((earlier for earlier in reversed(history) if earlier.origin != "clicks"), None)
+    start = None if start and start.is_blank else start
+    mask = overlaps.uncovered(name, base)
+    if start and start.is_stored and not start.lost and mask == start.mask:
+        return Interpretation("nothing", mask, reason=UNCHANGED)
     if not mask:
-        searched = any(b.origin == "model" or (b.origin == "saved" and b.mask) for b in bases)
-        if is_lesion(name) and searched:
-            return Reading("absent", EMPTY, source, changed, seen)
-        return Reading(None, reason="empty, so not annotated")
-    for result in (*reversed(bases), *model_results):
-        if result.origin == "model" and uncover(result.mask) == result.mask:
-            return Reading("accepted", result.mask, result.name, 0, seen)
-    kind: Kind = "partial" if bases and not any(earlier.complete for earlier in bases) else "edited"
-    return Reading(kind, mask, source, changed, seen)
+        return _interpret_empty(name, history, start)
+    note = ""
+    if base and (cover := overlaps.obscured_by(name, base)):
+        note = f"{cover} hides part of it in a flattened file, so erasing there cannot be seen; submit as .seg.nrrd"
+        if not overlaps.visible(name):
+            return Interpretation("nothing", mask, reason=note)
+    for result in (*reversed(history), *model_results):
+        if result.origin == "model" and result.mask and overlaps.is_unedited(name, result):
+            return Interpretation(
+                "label", result.mask, source="model", base=result.name, began_from="model", reason=note
+            )
+    clicked = base if base and base.origin == "clicks" else None
+    reference = start or clicked
+    coverage, slices = _coverage(mask, reference)
+    return Interpretation(
+        "label",
+        mask,
+        coverage=coverage,
+        slices=slices,
+        base=reference.name if reference else "",
+        changed=mask.differences(reference.mask if reference else EMPTY),
+        began_from=start.origin if start else None,
+        reason=note,
+    )
 
 
-def _uncovered(name: str, submitted: Mapping[str, Mask], shown: Mapping[str, Mask], base: Mask) -> Mask:
-    """The segment with the voxels that other segments hid: as in `base`, or, without one, its enclosed holes."""
-    visible = submitted.get(name, EMPTY)
-    box = box_around([visible, base])
-    if not (visible or base):
-        return EMPTY
-    own, before = visible.within(box), base.within(box)
-    hidden, vacated = _covers(name, submitted, shown, box)
-    if not base:
-        return Mask.of(own | (fill_holes(own) & hidden), box) if (hidden & ~own).any() else visible
-    if not visible and (before & ~hidden).any():
-        return EMPTY
-    # Where a nodule was deleted, the lung that it hid comes back, unless the lung around it was erased too.
-    revealed = before & vacated & ~hidden & ~own
-    if revealed.any():
-        own = own | (revealed & connected_to(own | revealed, own))
-    return Mask.of(own | (before & hidden), box)
+def _interpret_empty(name: str, history: Sequence[Base], start: Base | None) -> Interpretation:
+    """An empty lesion is absent after a search, or if it was emptied. An emptied organ is withdrawn."""
+    if start is None:
+        return Interpretation("nothing", reason=NOT_ANNOTATED)
+    if start.lost:
+        return Interpretation("nothing", reason=LOST)
+    emptied = Interpretation("withdraw", base=start.name, changed=start.mask.count, began_from=start.origin)
+    if is_lesion(name):
+        absence: Absence = "search" if start.origin == "model" else "emptied"
+        return replace(emptied, act="label", absence=absence, source="edit" if start.mask else "model")
+    had_a_label = any(base.is_stored and base.mask for base in history)
+    return emptied if had_a_label else Interpretation("nothing", reason=NOT_ANNOTATED)
 
 
-def _covers(
-    name: str, submitted: Mapping[str, Mask], shown: Mapping[str, Mask], box: Box
-) -> tuple[np.ndarray, np.ndarray]:
-    """Where other segments can hide this one now, and where one that lay on it when served has gone."""
-    hidden, vacated, taken = (EMPTY.within(box) for _ in range(3))
-    order = list(submitted) if name in submitted else in_drawing_order([name, *submitted])
-    for other, mask in submitted.items():
-        if other == name or not mask:
-            continue
-        voxels = mask.within(box)
-        if may_lie_on(other, name):
-            hidden |= voxels
-        elif order.index(other) > order.index(name):
-            # Painting one organ over another moves the voxel; only an overlap that was served is kept.
-            hidden |= voxels & shown.get(other, EMPTY).within(box)
-        if not may_lie_on(name, other):
-            taken |= voxels
-    for other, mask in shown.items():
-        if may_lie_on(other, name):
-            vacated |= mask.within(box)
-    return hidden, vacated & ~taken
+def _coverage(mask: Mask, reference: Base | None) -> tuple[Coverage, str | None]:
+    """Work keeps the coverage of what it started from, unless it goes on past the slices that were covered."""
+    if reference is None:
+        return "whole", None
+    if reference.slices and not mask.axial_slices() <= set(json.loads(reference.slices)):
+        return "whole", None
+    return reference.coverage, reference.slices
+
+
+def _own_bases(served: Sequence[Base], segment: Mask, doubt: Doubt | None) -> list[Base]:
+    """Return the bases up to the one that this viewer has. If there may be several viewers, it is the most alike."""
+    if doubt is None or not served:
+        return list(served)
+    # An empty segment is like nothing, and `_may_empty` decides about it.
+    distances = [segment.differences(base.shown) if segment else 0 for base in served]
+    nearest = max(number for number, distance in enumerate(distances) if distance == min(distances))
+    if doubt == "shared" and segment and min(distances) >= segment.count:
+        return []
+    return [base for base in served[: nearest + 1] if base.earlier == served[nearest].earlier]
+
+
+def _loaded(history: Sequence[Base], doubt: Doubt | None) -> frozenset[str]:
+    """Return the digests of the masks that the annotator is known to have seen in this opening."""
+    seen = [base for base in history if not (base.is_blank or base.lost or base.earlier)]
+    if doubt:
+        start = next((base for base in reversed(history) if base.origin != "clicks"), None)
+        if doubt == "shared":
+            seen = [base for base in seen if base is start and base.origin != "submit"]
+        else:
+            seen = [base for base in seen if base is start or base.origin != "submit"]
+    return frozenset(base.mask.digest for base in seen)
+
+
+def _may_empty(served: Sequence[Base], doubt: Doubt | None) -> bool:
+    """An empty segment says something only if each viewer that may have sent it was showing the structure."""
+    if doubt is None:
+        return True
+    earlier, now = ([base for base in served if base.earlier == kind] for kind in (True, False))
+    return doubt == "reopened" and bool(earlier and now and earlier[-1].mask) and earlier[-1].mask == now[-1].mask

@@ -3,143 +3,156 @@
 import contextlib
 import os
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ctlabel.errors import NotFound, Refusal, Unavailable
-from ctlabel.imaging.boxes import LesionBox, ellipsoids, to_markups
-from ctlabel.imaging.label_files import Segments
 from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.volume import Volume
+from ctlabel.store.bases import Base
+from ctlabel.store.entries import Entry
 from ctlabel.store.folder_source import FolderSource
-from ctlabel.store.grades import set_by_people, settle_grades
+from ctlabel.store.grades import set_by_people
+from ctlabel.store.growth import carry_labels
 from ctlabel.store.index import Index
-from ctlabel.store.labels import Entry, Labels
+from ctlabel.store.labels import Labels
 from ctlabel.store.labs import Labs
 from ctlabel.store.leases import Leases
+from ctlabel.store.openings import Openings
+from ctlabel.store.overlaps import Form
 from ctlabel.store.pacs.connection import SETTINGS_NAME, Pacs
 from ctlabel.store.pacs.source import PacsSource
 from ctlabel.store.patients import TABLE_NAME, Patient, patients_of
-from ctlabel.store.rules import Base, Reading, interpret
-from ctlabel.store.studies import Studies
-from ctlabel.structures import BOXED, BOXES, GRADES, is_lesion
+from ctlabel.store.revisions import Revision
+from ctlabel.store.studies import SEARCH_SECONDS, Studies
+from ctlabel.store.study_ids import MAX_ID_LENGTH
+from ctlabel.store.submits import Submits
+from ctlabel.structures import GRADES, name_key, standard_name
 
 STATE_VARIABLE = "CTLABEL_STATE"
 
 
-class Site:
-    """`studies` is a folder of scans, a DICOMweb address, or a state folder whose pacs.json names one."""
+@dataclass(frozen=True)
+class Place:
+    """Where a site is. `folder` holds its patients.csv, and `location` is what to give as --studies."""
 
-    def __init__(self, studies: str | Path, state: Path | None = None) -> None:
+    location: str
+    folder: Path
+    state: Path
+    pacs: Pacs | None = None
+
+    @classmethod
+    def of(cls, studies: str | Path, state: Path | None = None) -> "Place":
+        """`studies` is a folder of scans, a DICOMweb address, or a state folder whose pacs.json names one."""
         chosen = state or os.environ.get(STATE_VARIABLE)
-        self.pacs: Pacs | None = None
         if str(studies).startswith(("http://", "https://")):
-            self.pacs = Pacs.at(str(studies).strip())
-            name = re.sub(r"[^\w.]+", "-", self.pacs.url.partition("://")[2])
-            self.state = self.folder = Path(chosen or Path.home() / ".ctlabel" / name).resolve()
-            self.location = self.pacs.url
-        else:
-            self.folder = Path(studies).expanduser().resolve()
-            if not self.folder.is_dir():
-                raise NotFound(f"The studies folder {studies} does not exist.")
-            self.state = Path(chosen or self.folder / ".ctlabel").resolve()
-            if (self.folder / SETTINGS_NAME).exists():
-                self.pacs, self.state = Pacs.described_in(self.folder / SETTINGS_NAME), self.folder
-            self.location = str(self.folder)
-        self.index = Index(self.state)
-        source = PacsSource(self.pacs, self.index, self.state) if self.pacs else FolderSource(self.folder, self.index)
-        self.studies = Studies(self.index, self.state, source)
-        self.labels = Labels(self.index, self.state)
-        self.labs = Labs(self.index)
-        self.leases = Leases(self.index, self.state)
+            pacs = Pacs.at(str(studies).strip())
+            name = re.sub(r"[^\w.]+", "-", pacs.url.partition("://")[2])
+            folder = Path(chosen or Path.home() / ".ctlabel" / name).resolve()
+            return cls(pacs.url, folder, folder, pacs)
+        folder = Path(studies).expanduser().resolve()
+        if not folder.is_dir():
+            raise NotFound(f"The studies folder {studies} does not exist.")
+        if (folder / SETTINGS_NAME).exists():
+            return cls(str(folder), folder, folder, Pacs.described_in(folder / SETTINGS_NAME))
+        return cls(str(folder), folder, Path(chosen or folder / ".ctlabel").resolve())
 
-    def refresh_if_reachable(self) -> None:
+
+class Site:
+    def __init__(self, studies: str | Path, state: Path | None = None) -> None:
+        place = Place.of(studies, state)
+        self.location, self.folder, self.state, self.pacs = place.location, place.folder, place.state, place.pacs
+        self.index = Index(self.state)
+        self.labels = Labels(self.index, self.state)
+        source = PacsSource(self.pacs, self.index, self.state) if self.pacs else FolderSource(self.folder, self.index)
+        self.studies = Studies(self.index, self.state, source, partial(carry_labels, self.index, self.labels))
+        self.labs = Labs(self.index)
+        self.leases = Leases(self.index)
+        self.openings = Openings(self.index, self.state)
+        self.submits = Submits(self.labels, self.openings)
+
+    def refresh_if_reachable(self, *, search_seconds: float = SEARCH_SECONDS) -> None:
         """For work that needs only what is stored here. With the PACS down, the last listing stands."""
         with contextlib.suppress(Unavailable):
-            self.studies.refresh()
+            self.studies.refresh(search_seconds=search_seconds)
 
     def patients(self) -> dict[str, Patient]:
         return patients_of(self.studies.all(), self.folder / TABLE_NAME)
 
-    def saved(self, study: str) -> dict[str, Base]:
-        """Every structure as last submitted. Read the study's volume first: that checks that the image is the same."""
+    def study_named(self, name: str) -> str:
+        """Return the id of the study with this id, or of the only study of this patient. It may be a missing one."""
+        if (study := self.studies.find(name)) and study.present:
+            return name
+        self.refresh_if_reachable()
+        if self.studies.find(name):
+            return name
+        own = [
+            s for s, patient in self.patients().items() if patient.known and patient.id.casefold() == name.casefold()
+        ]
+        if len(own) > 1:
+            raise Refusal(f"The patient {name} has {len(own)} studies; name one of {', '.join(own[:10])}.")
+        if not own:
+            raise NotFound(f"There is no study {name[:MAX_ID_LENGTH]!r}; `ctlabel history` lists them.")
+        return own[0]
+
+    def scan_for(self, client: str, name: str, *, submitting: bool = False) -> tuple[str, Volume]:
+        """Return the study that a client means by a name, and its scan.
+
+        A viewer means the scan that it opened, even if the file has been renamed since. A program that opened nothing
+        means whatever has that name now, but cannot submit a label for another scan than it last worked on.
+        """
+        meant = self.openings.meant_by(client, name)
+        if meant is None or not (meant.opened or submitting):
+            return name, self.studies.volume(name)
+        volume = None
+        with contextlib.suppress(NotFound):
+            volume = self.studies.volume(meant.study)
+        if volume and volume.fingerprint == meant.fingerprint:
+            return meant.study, volume
+        if (meant.opened or not volume) and (moved := self.studies.holding(meant.fingerprint)):
+            return moved
+        raise Refusal(
+            f"The image of {meant.study} was {'replaced' if volume else 'removed'} after you opened it, so your label "
+            "may not fit. Save your segmentation to a file, then open the study again."
+        )
+
+    def saved(self, study: str, structures: Collection[str] | None = None) -> dict[str, Base]:
+        """Read every structure as last submitted. Read the study's volume first, to confirm which scan it holds."""
+        revisions = self.saved_revisions(study).items()
+        return {name: self.as_base(r) for name, r in revisions if structures is None or name in structures}
+
+    def as_base(self, label: Revision) -> Base:
+        return Base(self.labels.mask(label), "saved", f"revision {label.id}", label.id, label.coverage, label.slices)
+
+    def saved_revisions(self, study: str) -> dict[str, Revision]:
+        """Return the current revisions that a viewer is shown: a person's grade leaves out a model's."""
         current = self.labels.current(study)
         overruled = set(GRADES) - {r.structure for r in set_by_people(current)} if set_by_people(current) else ()
-        return {
-            name: Base(self.labels.mask(r), "saved", f"revision {r.id}", r.id, complete=r.kind != "partial")
-            for name, r in current.items()
-            if name not in overruled
-        }
+        return {name: revision for name, revision in current.items() if name not in overruled}
 
     def submit(
-        self, study: str, volume: Volume, segments: Segments, *, client: str, author: str, exact: bool = False
+        self, study: str, volume: Volume, segments: Mapping[str, Mask], *, client: str, author: str, form: Form = "flat"
     ) -> list[Entry]:
-        """A viewer's submit, read against what that viewer was served. It is on disk when this returns."""
-        self.leases.check_same_image(client, study, volume)
-        segments = self.labels.as_first_spelt(segments)
-        bases = {name: served for name, served in self.leases.bases(client, study, volume).items() if name != BOXES}
-        readings = interpret(segments, bases, self.leases.model_results(study, volume), exact=exact)
-        if not any(segments.values()) and not any(r.kind or r.reason == "unchanged" for r in readings.values()):
-            raise Refusal(f"Every segment is empty, so nothing was saved for {study}. Run a model or paint first.")
-        return self._record(study, volume, settle_grades(readings, bases, self.labels.current(study)), client, author)
+        """Store a viewer's submit, read against what that viewer was served. It is on disk when this returns."""
+        return self.submits.record(study, self.submits.of_segments(client, volume, segments, form), author)
 
-    def submit_boxes(
-        self, study: str, volume: Volume, boxes: Sequence[LesionBox], *, client: str, author: str
-    ) -> list[Entry]:
-        """Boxes are a label of their own, and leave the outlines of the same lesions alone."""
-        self.leases.check_same_image(client, study, volume)
-        bases, drawn = (
-            self.leases.bases(client, study, volume, BOXES),
-            {BOXES: ellipsoids(boxes, volume.grid, volume.name)},
-        )
-        reading = interpret(drawn, bases, self.leases.model_results(study, volume), exact=True)[BOXES]
-        if reading.kind is None and reading.reason != "unchanged":
-            raise Refusal(
-                f"There is no box, so nothing was saved for {study}. To submit segments, choose another model."
-            )
-        return self._record(
-            study, volume, {BOXES: replace(reading, outlined=False, boxes=to_markups(boxes, BOXED))}, client, author
-        )
+    def withdraw(self, study: str, structures: Sequence[str] | None, author: str) -> list[Revision]:
+        """Take structures back to "not annotated"; None stands for every segment. The study's scan may be missing."""
+        stranded = {r.structure: r for r in self.labels.stranded() if r.study == study}
+        labels = stranded | self.labels.current(study, boxes=True)
+        if structures is None:
+            structures = list(self.labels.current(study))
+        by_key = {name_key(name): label for name, label in labels.items()}
+        chosen = [labels.get(name) or by_key.get(name_key(standard_name(name))) for name in structures]
+        if not chosen or None in chosen:
+            wanted = f"of {structures[chosen.index(None)][:100]!r} " if chosen else ""
+            others = f"; it has {', '.join(labels)}" if labels else ""
+            raise NotFound(f"{study} has no label {wanted}to withdraw{others}.")
+        return self.labels.withdraw(filter(None, chosen), author)
 
-    def _record(
-        self, study: str, volume: Volume, readings: Mapping[str, Reading], client: str, author: str
-    ) -> list[Entry]:
-        entries = self.labels.record(study, volume, readings, author)
-        shown = {
-            e.structure: Base(
-                e.reading.mask, "submit", f"revision {e.revision.id}", e.revision.id, e.revision.kind != "partial"
-            )
-            for e in entries
-            if e.revision
-        }
-        self.leases.add_bases(client, study, volume, shown)
-        self.leases.release(client, study)
-        return entries
-
-    def import_segments(
-        self,
-        study: str,
-        segments: Mapping[str, Mask],
-        *,
-        author: str,
-        source: str,
-        partial: bool = False,
-        empty_is_absent: bool = False,
-        outlined: bool = True,
-        exact: bool = False,
-        supersede: bool = True,
-    ) -> list[Entry]:
-        """Labels from a file. What is saved already serves as the base, so importing an export changes nothing."""
-        volume = self.studies.volume(study)
-        segments = self.labels.as_first_spelt(segments)
-        saved = {name: base for name, base in self.saved(study).items() if name in segments}
-        bases = {name: [replace(base, origin="submit", revision=None, complete=True)] for name, base in saved.items()}
-        readings = interpret(segments, bases, exact=exact)
-        for name, reading in readings.items():
-            kind = "partial" if partial and reading.kind else reading.kind
-            if empty_is_absent and is_lesion(name) and not segments[name] and reading.reason != "unchanged":
-                kind = "absent"
-            readings[name] = replace(reading, kind=kind, base=f"import of {source}", outlined=outlined)
-        readings = settle_grades(readings, bases, self.labels.current(study))
-        return self.labels.record(study, volume, readings, author, supersede=supersede)
+    def import_segments(self, study: str, segments: Mapping[str, Mask], **how: Any) -> list[Entry]:
+        """Store labels from a file; `Submits.import_segments` has the options."""
+        return self.submits.import_segments(study, self.studies.volume(study), segments, **how)

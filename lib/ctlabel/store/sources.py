@@ -17,6 +17,7 @@ class Found:
     stamp: str
     patient: str = ""
     date: str = ""
+    inode: str | None = None
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Study:
     fingerprint: str | None
     problem: str | None
     info: str
+    inode: str | None
 
 
 class Source(Protocol):
@@ -40,7 +42,7 @@ class Source(Protocol):
     def list_studies(self) -> list[Found]: ...
 
     def stamp(self, study: Study) -> str:
-        """The stamp as of now."""
+        """Return something that changes whenever the study's files do, as of now."""
 
     def grid(self, study: Study) -> Grid | None:
         """From headers alone; None if that would be costly."""

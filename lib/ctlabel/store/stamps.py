@@ -12,6 +12,14 @@ def file_stamp(path: Path) -> str:
     return stamp_of([path])
 
 
+def inode_of(path: Path) -> str | None:
+    """Identify a file itself. Scans unpacked from one archive can have the same size and time, and so one stamp."""
+    try:
+        return str(path.stat().st_ino)
+    except OSError:
+        return None
+
+
 def stamp_of(paths: Iterable[Path]) -> str:
     count = size = times = 0
     for path in paths:

@@ -1,17 +1,17 @@
 """The list of studies, kept in step with their sources, and reading their scans."""
 
 import json
+import math
 import threading
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from cachetools import LRUCache
-
-from ctlabel.errors import NotFound, Refusal, Unavailable
-from ctlabel.files import move_durably
+from ctlabel import memory
+from ctlabel.errors import Incomplete, NotFound, Refusal, Unavailable
+from ctlabel.files import move_durably, writing_to
 from ctlabel.imaging.grid import Grid
 from ctlabel.imaging.reading import read_volume
 from ctlabel.imaging.volume import Volume
@@ -19,37 +19,68 @@ from ctlabel.imaging.writing import write_image
 from ctlabel.store.folder_source import FolderSource
 from ctlabel.store.index import Index
 from ctlabel.store.linked_files import LinkedFiles
+from ctlabel.store.scan_search import find_scans, unconfirmed_labelled_scans
 from ctlabel.store.sources import Found, Source, Study
-from ctlabel.store.stamps import file_stamp
-from ctlabel.store.study_ids import MAX_ID_LENGTH, file_safe, register
+from ctlabel.store.stamps import file_stamp, inode_of
+from ctlabel.store.study_ids import MAX_ID_LENGTH, file_safe, free_id, register
+from ctlabel.store.volume_cache import VolumeCache
 
-CACHE_BYTES = 400_000_000
+SEARCH_SECONDS = 30
+UPLOAD_PREFIX = "upload-"
 
 
 class Studies:
-    def __init__(self, index: Index, state: Path, source: Source) -> None:
-        self.source, self._index = source, index
-        self._uploads = FolderSource(state / "uploads", index, prefix="upload-")
-        self._sources: Sequence[Source] = (self._uploads, LinkedFiles(index), source)
-        self._volumes: LRUCache[tuple[str, str], Volume] = LRUCache(
-            CACHE_BYTES, lambda v: min(v.hu.nbytes, CACHE_BYTES)
-        )
-        self._cache_lock, self._upload_lock = threading.Lock(), threading.Lock()
+    """`on_new_scan` is called when a study turns out to hold other voxels than before, and before that is recorded."""
 
-    def refresh(self) -> None:
+    def __init__(self, index: Index, state: Path, source: Source, on_new_scan: Callable[[Study, Volume], None]) -> None:
+        self.source, self._index, self._on_new_scan = source, index, on_new_scan
+        self._uploads = FolderSource(state / "uploads", index, prefix=UPLOAD_PREFIX)
+        self._sources: Sequence[Source] = (self._uploads, LinkedFiles(index), source)
+        self.cache, self._upload_lock = VolumeCache(), threading.Lock()
+
+    def refresh(self, *, search_seconds: float = SEARCH_SECONDS) -> None:
+        """List the sources again, and look for labelled scans whose files were renamed, replaced or copied."""
         for source in self._sources:
-            found = {one.key: one for one in source.list_studies()}
-            known = {row["key"]: row for row in self._index.rows("SELECT key, location, stamp, present FROM studies")}
-            gone = [key for key, row in known.items() if row["present"] and source.owns(key) and key not in found]
-            changed = [
-                one
-                for key, one in found.items()
-                if key not in known or tuple(known[key]) != (key, one.location, one.stamp, 1)
-            ]
-            if gone or changed:
-                with self._index.transaction() as connection:
-                    connection.executemany("UPDATE studies SET present = 0 WHERE key = ?", [(key,) for key in gone])
-                    register(connection, changed)
+            self._list(source)
+        self.find_labelled_scans(search_seconds)
+
+    def find_labelled_scans(self, seconds: float = math.inf) -> None:
+        """Read the studies that may hold a labelled scan that has gone. The next search goes on where this one ends."""
+        if seconds:
+            find_scans(self, self._index, unconfirmed_labelled_scans(self._index), seconds)
+
+    def holding(self, fingerprint: str) -> tuple[str, Volume] | None:
+        """Find a study that has these voxels now, under whatever name."""
+        self.refresh(search_seconds=0)
+        find_scans(self, self._index, {fingerprint}, SEARCH_SECONDS)
+        query = "SELECT id FROM studies WHERE present AND fingerprint = ? AND problem IS NULL ORDER BY id"
+        for (study,) in self._index.rows(query, fingerprint):
+            if (volume := self.volume(study)).fingerprint == fingerprint:
+                return study, volume
+        return None
+
+    def last_known_to_hold(self, fingerprint: str) -> str | None:
+        """Return a listed study that had these voxels when it was last read, and so has their labels."""
+        rows = self._index.rows("SELECT id FROM studies WHERE present AND fingerprint = ? ORDER BY id", fingerprint)
+        return rows[0][0] if rows else None
+
+    def _list(self, source: Source) -> None:
+        found = {one.key: one for one in source.list_studies()}
+        rows = self._index.rows("SELECT key, location, stamp, present, inode FROM studies")
+        known = {key: (tuple(state), inode) for key, *state, inode in rows}
+        gone = [key for key, (state, _) in known.items() if state[-1] and source.owns(key) and key not in found]
+        changed, first_inodes = [], []
+        for key, one in found.items():
+            state, inode = known.get(key, ((), None))
+            if state != (one.location, one.stamp, 1) or inode not in (None, one.inode):
+                changed.append(one)
+            elif inode != one.inode:
+                first_inodes.append((one.inode, key))
+        if gone or changed or first_inodes:
+            with self._index.transaction() as connection:
+                connection.executemany("UPDATE studies SET present = 0 WHERE key = ?", [(key,) for key in gone])
+                connection.executemany("UPDATE studies SET inode = ? WHERE key = ?", first_inodes)
+                register(connection, changed)
 
     def all(self) -> list[Study]:
         return [Study(**row) for row in self._index.rows("SELECT * FROM studies WHERE present ORDER BY id")]
@@ -69,7 +100,7 @@ class Studies:
     def get(self, study_id: str) -> Study:
         study = self.find(study_id)
         if study is None or not study.present:
-            self.refresh()
+            self.refresh(search_seconds=0)
             study = self.find(study_id)
         if study is None or not study.present:
             raise NotFound(f"There is no study {study_id[:MAX_ID_LENGTH]!r}.")
@@ -79,21 +110,15 @@ class Studies:
         """A scan that cannot be read is noted, and not offered to annotators until its files change."""
         study = self.get(study_id)
         source = self._source_of(study)
-        stamp = source.stamp(study)
-        with self._cache_lock:
-            volume = self._volumes.get((study.key, stamp))
         try:
-            volume = volume or source.read(study)
-        except Unavailable:
+            volume = self.cache.get((study.key, source.stamp(study)), lambda: source.read(study), keep=keep)
+        except (Unavailable, Incomplete):
             raise
         except Refusal as refusal:
             self._index.change("UPDATE studies SET problem = ? WHERE id = ?", str(refusal), study.id)
             raise
         if volume.fingerprint != study.fingerprint or study.problem or not study.grid:
             self._identify(study, volume)
-        if keep:
-            with self._cache_lock:
-                self._volumes[study.key, stamp] = volume
         return volume
 
     def read(self, study: Study) -> Volume:
@@ -103,8 +128,7 @@ class Studies:
     def volume_with_slices(self, study_id: str) -> Volume:
         """Read anew, as the slice files of a volume kept in memory may have left the PACS cache."""
         study = self.get(study_id)
-        with self._cache_lock:
-            self._volumes.pop((study.key, study.stamp), None)
+        self.cache.drop((study.key, study.stamp))
         return self.volume(study_id, keep=False)
 
     def plain_file(self, study: Study) -> Path | None:
@@ -118,7 +142,7 @@ class Studies:
             if study.grid and study.fingerprint not in (None, volume.fingerprint):
                 continue
             try:
-                grid = self._upright_grid(study)
+                grid = self.upright_grid(study)
                 if (
                     grid
                     and grid.matches(volume.grid)
@@ -132,20 +156,28 @@ class Studies:
     def add_upload(self, volume: Volume, name: str) -> str:
         """The known study with these voxels, or a new one. An id that is taken is never reused."""
         stem = file_safe(name)
+        memory.claim(volume.hu.size)  # before the lock, which must not be held while waiting for memory
         with self._upload_lock:
-            self.refresh()
+            self.refresh(search_seconds=0)
             if known := self.matching(volume, name):
                 return known
             path = self._uploads.root / f"{stem}.{uuid.uuid4().hex[:8]}.nii.gz"
             draft = path.with_name(f".{path.name}")
             write_image(volume.image(), draft)
-            with self._index.transaction() as connection:
+            with writing_to(path), self._index.transaction() as connection:
                 move_durably(draft, path)  # under the index's lock, so that no other look at the folder names it first
                 key = self._uploads.file_key(path)
-                register(connection, [Found(key, (stem,), path.name, file_stamp(path))], reuse_ids=False)
+                found = Found(key, (stem,), path.name, file_stamp(path), inode=inode_of(path))
+                register(connection, [found], reuse_ids=False)
                 study = Study(**connection.execute("SELECT * FROM studies WHERE key = ?", (key,)).fetchone())
         self._identify(study, volume)
         return study.id
+
+    def next_upload_id(self, name: str) -> str:
+        """Return the id that `add_upload` would give a new scan now."""
+        return free_id(
+            [file_safe(name)], file_safe(name), {row[0] for row in self._index.rows("SELECT id FROM studies")}
+        )
 
     def add_file(self, path: Path, name: str, patient: str = "") -> str:
         """The study that an image file or a DICOM folder is. It keeps the patient that it has."""
@@ -179,7 +211,8 @@ class Studies:
                 return source
         raise NotFound(f"{study.id} came from another source than the one now given as --studies.")
 
-    def _upright_grid(self, study: Study) -> Grid | None:
+    def upright_grid(self, study: Study) -> Grid | None:
+        """Return the grid from the index or from headers; None where that would need a download."""
         if study.grid or study.problem:
             return Grid.from_json(json.loads(study.grid)) if study.grid else None
         grid = self._source_of(study).grid(study)
@@ -188,21 +221,12 @@ class Studies:
         return grid and grid.upright
 
     def _identify(self, study: Study, volume: Volume) -> None:
-        """Record the scan's fingerprint. A file that was renamed takes over the labels of its old name."""
+        """Record the scan's fingerprint, which gives the study that scan's labels."""
+        if volume.fingerprint != study.fingerprint:
+            self._on_new_scan(study, volume)
+        values = (volume.fingerprint, json.dumps(asdict(volume.grid)))
         with self._index.transaction() as connection:
-            values = (volume.fingerprint, json.dumps(asdict(volume.grid)), study.id)
-            connection.execute("UPDATE studies SET fingerprint = ?, grid = ?, problem = NULL WHERE id = ?", values)
-            earlier = connection.execute(
-                "SELECT study FROM revisions WHERE fingerprint = ?1 AND study NOT IN"
-                " (SELECT id FROM studies WHERE fingerprint = ?1 AND present) AND NOT EXISTS"
-                " (SELECT 1 FROM revisions WHERE fingerprint = ?1 AND study = ?2) ORDER BY id DESC",
-                (volume.fingerprint, study.id),
-            ).fetchone()
-            if earlier:
-                names = (study.id, earlier[0])
-                connection.execute(
-                    "UPDATE revisions SET study = ? WHERE study = ? AND fingerprint = ?", (*names, volume.fingerprint)
-                )
-                connection.execute(
-                    "INSERT OR REPLACE INTO splits SELECT model, ?, role FROM splits WHERE study = ?", names
-                )
+            query = "UPDATE studies SET fingerprint = ?, grid = ?, problem = NULL WHERE id = ?"
+            connection.execute(query, (*values, study.id))
+            query = "INSERT INTO scans VALUES (?1, ?2, ?3, NULL) ON CONFLICT DO UPDATE SET grid = ?2, stamp = ?3"
+            connection.execute(query, (*values, study.stamp))

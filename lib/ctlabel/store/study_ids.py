@@ -1,9 +1,10 @@
 """Giving each study an id."""
 
+import hashlib
 import re
 import sqlite3
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from itertools import chain, count
 
 from ctlabel.store.sources import Found
@@ -17,6 +18,22 @@ def file_safe(name: str) -> str:
     return plain.encode()[:MAX_ID_LENGTH].decode(errors="ignore") or "scan"
 
 
+def file_names(ids: Iterable[str]) -> dict[str, str]:
+    """Give each id a file name of its own, also where the file system ignores case."""
+    names: dict[str, str] = {}
+    taken = set()
+    for study in sorted(ids, key=lambda study: (file_safe(study) != study, study)):
+        name = file_safe(study)
+        names[study] = f"{name}-{hashlib.sha256(study.encode()).hexdigest()[:8]}" if name.casefold() in taken else name
+        taken.add(names[study].casefold())
+    return names
+
+
+def free_id(names: Iterable[str], stem: str, taken: Container[str]) -> str:
+    """Return the first of `names` that is not taken, or else `stem` with a number."""
+    return next(name for name in chain(names, (f"{stem}-{n}" for n in count(2))) if name not in taken)
+
+
 def register(connection: sqlite3.Connection, found: Sequence[Found], *, reuse_ids: bool = True) -> None:
     """An id, once given, stays. A file that moved to another folder gets its old id back."""
     rows = connection.execute("SELECT id, key, present FROM studies").fetchall()
@@ -25,10 +42,7 @@ def register(connection: sqlite3.Connection, found: Sequence[Found], *, reuse_id
     wanted = Counter(name for one in found if one.key not in keys for name in set(one.names))
     for one in found:
         if one.key not in keys:
-            choices = chain(
-                (name for name in one.names if wanted[name] == 1), (f"{one.names[-1]}-{n}" for n in count(2))
-            )
-            name = next(choice for choice in choices if choice not in taken)
+            name = free_id([name for name in one.names if wanted[name] == 1], one.names[-1], taken)
             taken.add(name)
             connection.execute(
                 "INSERT INTO studies (id, key, location, stamp) VALUES (?1, ?2, '', '')"
@@ -36,7 +50,9 @@ def register(connection: sqlite3.Connection, found: Sequence[Found], *, reuse_id
                 (name, one.key),
             )
         connection.execute(
-            "UPDATE studies SET location = ?, stamp = ?, present = 1, grid = NULL, problem = NULL,"
+            "UPDATE studies SET location = ?, stamp = ?, inode = ?, present = 1, grid = NULL, problem = NULL,"
+            # A labelled scan is presumed to be the same until it has been read again, which the same look does.
+            " fingerprint = (SELECT fingerprint FROM revisions WHERE fingerprint = studies.fingerprint),"
             " patient = coalesce(nullif(?, ''), patient), date = ? WHERE key = ?",
-            (one.location, one.stamp, one.patient, one.date, one.key),
+            (one.location, one.stamp, one.inode, one.patient, one.date, one.key),
         )

@@ -155,7 +155,7 @@ def _vessel_tree(space: Space, hilum: np.ndarray, lung: np.ndarray, rng: np.rand
         centred = fed - fed.mean(axis=0)
         halves = centred @ np.linalg.eigh(centred.T @ centred)[1][:, -1] > 0
         for half in (fed[halves], fed[~halves]):
-            if len(half) >= 5:
+            if 5 <= len(half) < len(fed):  # on a coarse grid, the points can all be one voxel
                 end = start + 0.55 * (half.mean(axis=0) - start)
                 space.draw_segment(cover, start, end, radius * 0.77)
                 branches.append((end, half, radius * 0.77))

@@ -1,11 +1,12 @@
 """Training examples on disk, opened only while read, so that memory does not grow with the number of studies."""
 
-import shutil
+import io
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 
+from ctlabel.files import replacing, scratch_folder
 from ctlabel.pipelines.common.pipeline import Example
 
 
@@ -29,12 +30,17 @@ class StoredExample(Mapping[str, np.ndarray]):
 def stored_examples(folder: Path, make: Callable[[], Iterable[Example]]) -> list[Example]:
     """The examples in `folder`, made first if it is not there. A folder that exists is complete."""
     if not folder.exists():
-        draft = folder.with_name(f".{folder.name}")
-        shutil.rmtree(draft, ignore_errors=True)
-        draft.mkdir(parents=True)
-        for number, example in enumerate(make()):
-            (draft / f"{number:05}").mkdir()
-            for name, array in example.items():
-                np.save(draft / f"{number:05}" / f"{name}.npy", array, allow_pickle=False)
-        draft.rename(folder)
+        with scratch_folder(folder.parent) as draft:
+            for number, example in enumerate(make()):
+                for name, array in example.items():
+                    _save(draft / f"{number:05}" / f"{name}.npy", array)
+            draft.rename(folder)
     return [StoredExample(path) for path in sorted(folder.iterdir())]
+
+
+def _save(path: Path, array: np.ndarray) -> None:
+    """Write through Python's own file object, as NumPy does not report a write that fails as it closes a file."""
+    content = io.BytesIO()
+    np.save(content, array, allow_pickle=False)
+    with replacing(path) as draft:
+        draft.write_bytes(content.getbuffer())

@@ -1,5 +1,6 @@
 """A model's learnt arrays with the settings needed to use them, as one safetensors file."""
 
+import hashlib
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,8 +11,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
-from ctlabel.errors import Refusal
-from ctlabel.files import replacing
+from ctlabel.errors import Damaged, NotWritten
+from ctlabel.files import checksum, replacing
 from ctlabel.pipelines.common.runtime import on_device
 
 Network = TypeVar("Network", bound=torch.nn.Module)
@@ -44,11 +45,16 @@ class Weights:
                 tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
                 return cls(tensors, json.loads(file.metadata()["settings"]))
         except (OSError, SafetensorError) as error:
-            raise Refusal(f"The weights file {path} is missing or corrupt.") from error
+            raise Damaged(f"The weights file {path} is missing or corrupt.") from error
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path) -> str:
+        """Write the file and read it back. Returns its checksum."""
+        content = save(self.tensors, {"settings": json.dumps(self.settings)})
         with replacing(path) as draft:
-            draft.write_bytes(save(self.tensors, {"settings": json.dumps(self.settings)}))
+            draft.write_bytes(content)
+            if (written := checksum(draft)) != hashlib.sha256(content).hexdigest():
+                raise NotWritten(f"{path} did not read back as it was written; check the disk.")
+        return written
 
     def fits(self, part: str, network: torch.nn.Module) -> bool:
         own = {name: tensor.shape for name, tensor in self.tensors.items() if name.startswith(f"{part}.")}

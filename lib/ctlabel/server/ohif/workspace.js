@@ -81,6 +81,7 @@ export class Workspace extends EventTarget {
       }
       labels.load(opened.segments);
       if (opened.result) labels.results.saved = opened.result;
+      if (opened.problems.length) return { kind: 'warning', lines: opened.problems };
       if (opened.open_elsewhere) return { kind: 'warning', lines: ['Someone else has this series open.'] };
       return opened.result && { kind: 'done', lines: ['Saved work is loaded.'] };
     });
@@ -166,7 +167,8 @@ export class Workspace extends EventTarget {
       const reply = await ask('POST', '/viewer/submit', form);
       labels.markSubmitted();
       this.info = await ask('GET', '/info/').catch(() => this.info);
-      return { kind: reply.conflicts ? 'warning' : 'done', lines: ['Saved on the server.', ...reply.details] };
+      const needsReading = reply.not_current || reply.conflicts || reply.replaced;
+      return { kind: needsReading ? 'warning' : 'done', lines: [reply.message, ...reply.details] };
     });
   }
 

@@ -20,7 +20,7 @@ from ctlabel.imaging.reading import read_volume
 from ctlabel.imaging.volume import Volume
 from ctlabel.server.clients import Client
 from ctlabel.server.infer_tasks import ModelTask, SiteTask
-from ctlabel.store.labels import Entry
+from ctlabel.store.entries import Entry
 
 if TYPE_CHECKING:
     from ctlabel.server.app import CtLabelApp
@@ -30,6 +30,12 @@ Reply = TypeVar("Reply")
 Viewer = Annotated[User, Depends(RBAC(settings.MONAI_LABEL_AUTH_ROLE_USER))]
 Annotator = Annotated[User, Depends(RBAC(settings.MONAI_LABEL_AUTH_ROLE_ANNOTATOR))]
 Admin = Annotated[User, Depends(RBAC(settings.MONAI_LABEL_AUTH_ROLE_ADMIN))]
+# How many requests of each kind work at once. `memory` holds back more of them when their scans are large.
+LANES = {"whole_scan": 1, "quick": 2, "scans": 12, "submits": 4}
+
+
+class ClientLeft(Refusal):
+    """Nobody will read the reply."""
 
 
 def app_of(request: Request) -> "CtLabelApp":
@@ -41,19 +47,54 @@ def client_of(request: Request, user: User, client_id: Any) -> Client:
     return Client.of(request.client.host if request.client else "", client_id, login)
 
 
-async def in_lane(request: Request, task: SiteTask, work: Callable[[], Reply]) -> Reply:
-    """Waiting here takes no thread from other routes, and a click never queues behind a whole scan."""
-    lane = "whole_scan" if isinstance(task, ModelTask) and task.type != "deepgrow" else "quick"
-    return await anyio.to_thread.run_sync(work, limiter=request.app.state.lanes[lane])
+def lane_of(task: SiteTask) -> str:
+    """A click never queues behind a whole scan."""
+    return "whole_scan" if isinstance(task, ModelTask) and task.type != "deepgrow" else "quick"
+
+
+async def in_lane(request: Request, lane: str, work: Callable[[], Reply]) -> Reply:
+    """Wait for a place in one of `LANES`, and work there. Waiting takes no thread from other routes.
+
+    A request whose client has left meanwhile is dropped, unless it is a submit.
+    """
+
+    def run() -> Reply:
+        if lane != "submits":
+            check_client(request)
+        with app_of(request).working():
+            return work()
+
+    return await anyio.to_thread.run_sync(run, limiter=request.app.state.lanes[lane])
+
+
+def check_client(request: Request) -> None:
+    """Raise `ClientLeft` if nobody is waiting for the reply. Call it from a lane."""
+    if anyio.from_thread.run(request.is_disconnected):
+        raise ClientLeft("The client left before its reply was ready.")
 
 
 def submit_reply(app: "CtLabelApp", study: str, entries: Sequence[Entry]) -> dict[str, Any]:
+    """Say first whether what the annotator sees is current, and then what became of each structure."""
     app.on_save_label(study, study)
     revisions = [entry.revision for entry in entries if entry.revision]
-    reply: dict[str, Any] = {"image": study, "label": study, "recorded": {r.structure: r.kind for r in revisions}}
-    if conflicts := [revision.structure for revision in revisions if revision.conflict]:
-        reply["conflicts"] = conflicts
-    return {**reply, "details": [str(entry) for entry in entries]}
+    lists = {
+        "not_current": [entry.structure for entry in entries if not entry.is_as_seen],
+        "conflicts": [revision.structure for revision in revisions if revision.conflict],
+        "replaced": [entry.structure for entry in entries if entry.replaces_a_correction],
+    }
+    message = "Saved. What you see is the current label."
+    if lists["not_current"]:
+        message = (
+            f"Saved, but what you see of {', '.join(lists['not_current'])} is not the current label; see the details."
+        )
+    return {
+        "message": message,
+        "image": study,
+        "label": study,
+        "recorded": {revision.structure: revision.kind for revision in revisions},
+        **{key: names for key, names in lists.items() if names},
+        "details": [str(entry) for entry in entries],
+    }
 
 
 def parse_params(text: str | bytes) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from ctlabel.server.routes.common import (
     Viewer,
     app_of,
     client_of,
+    in_lane,
     name_of,
     parse_params,
     received,
@@ -34,7 +35,7 @@ def listing(request: Request, user: Viewer, output: Literal["stats", "all", "tra
 
 
 @router.put("/label")
-def submit(
+async def submit(
     request: Request,
     user: Annotator,
     image: str,
@@ -44,34 +45,41 @@ def submit(
 ) -> dict[str, Any]:
     app, given = app_of(request), parse_params(params)
     given["client"] = client_of(request, user, given.get("client_id"))
-    with app.working(), received(label) as path:
-        study, entries = app.store.submit(image, path, tag or FINAL, given, name_of(label))
-    return submit_reply(app, study, entries)
+
+    def run() -> dict[str, Any]:
+        with received(label) as path:
+            return submit_reply(app, *app.store.submit(image, path, tag or FINAL, given, name_of(label)))
+
+    return await in_lane(request, "submits", run)
 
 
 @router.put("/")
 @router.put("/image")
-def upload(
+async def upload(
     request: Request, user: Annotator, file: Annotated[UploadFile, File()], image: str = "", params: Params = "{}"
 ) -> dict[str, Any]:
-    client = client_of(request, user, parse_params(params).get("client_id"))
+    """`/datastore/image` adds a study. Slicer sends to `/datastore/` just to run a model, so that stays private."""
+    store, client = app_of(request).store, client_of(request, user, parse_params(params).get("client_id"))
+    name, private = image or split_extension(name_of(file))[0], not request.url.path.endswith("/image")
     return {
-        "image": app_of(request).store.add_volume(
-            image or split_extension(name_of(file))[0], received_volume([file]), client
+        "image": await in_lane(
+            request, "scans", lambda: store.add_volume(name, received_volume([file]), client, private=private)
         )
     }
 
 
 @router.get("/image")
 @router.head("/image", include_in_schema=False)
-def image_file(request: Request, user: Viewer, image: str) -> FileResponse:
-    return _download(app_of(request).store.get_image_uri(image))
+async def image_file(request: Request, user: Viewer, image: str) -> FileResponse:
+    return _download(await in_lane(request, "scans", lambda: app_of(request).store.get_image_uri(image)))
 
 
 @router.get("/label")
 @router.head("/label", include_in_schema=False)
-def label_file(request: Request, user: Viewer, label: str, tag: str = FINAL) -> FileResponse:
-    return _download(app_of(request).store.get_label_uri(label, tag))
+async def label_file(request: Request, user: Viewer, label: str, tag: str = FINAL, client_id: str = "") -> FileResponse:
+    """With `client_id`, that client has loaded the label, and its next submit may replace it."""
+    client = client_of(request, user, client_id) if client_id and request.method == "GET" else None
+    return _download(await in_lane(request, "scans", lambda: app_of(request).store.get_label_uri(label, tag, client)))
 
 
 @router.get("/image/info")
@@ -101,8 +109,14 @@ def delete_image(request: Request, user: Admin, id: str) -> None:
 
 
 @router.delete("/label")
-def delete_label(request: Request, user: Admin, id: str, tag: str = FINAL) -> None:
-    app_of(request).store.remove_label(id, tag)
+def withdraw_label(
+    request: Request, user: Admin, id: str, tag: str = FINAL, structure: str = "", client_id: str = ""
+) -> dict[str, Any]:
+    """Take a study's label, or one `structure` of it, back to "not annotated". The history keeps it."""
+    app = app_of(request)
+    withdrawn = app.store.withdraw(id, tag, structure, client_of(request, user, client_id))
+    app.on_save_label(id, id)
+    return {"image": id, "withdrawn": {revision.structure: revision.id for revision in withdrawn}}
 
 
 @router.get("/dataset")

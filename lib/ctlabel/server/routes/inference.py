@@ -1,6 +1,7 @@
 """/info, /infer, /activelearning and /session."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,7 +10,16 @@ from requests_toolbelt import MultipartEncoder
 
 from ctlabel.errors import Refusal
 from ctlabel.imaging.formats import split_extension
-from ctlabel.server.routes.common import Viewer, app_of, client_of, in_lane, parse_params, received_volume
+from ctlabel.server.routes.common import (
+    Viewer,
+    app_of,
+    check_client,
+    client_of,
+    in_lane,
+    lane_of,
+    parse_params,
+    received_volume,
+)
 
 router = APIRouter()
 OCTETS = "application/octet-stream"
@@ -40,6 +50,7 @@ async def infer(
         "image": image,
         "session_id": session_id,
         "client": client_of(request, user, given.get("client_id")),
+        "check_client": partial(check_client, request),
     }
 
     def run() -> Response:
@@ -55,32 +66,38 @@ async def infer(
         parts = MultipartEncoder({"params": (None, summary, "application/json"), "image": (path.name, content, OCTETS)})
         return Response(parts.to_string(), media_type=parts.content_type)
 
-    return await in_lane(request, task, run)
+    return await in_lane(request, lane_of(task), run)
 
 
 @router.post("/activelearning/{strategy}")
-def next_sample(
+async def next_sample(
     request: Request, user: Viewer, strategy: str, params: Annotated[dict[str, Any] | None, Body()] = None
 ) -> dict[str, Any]:
     given = params or {}
-    return app_of(request).next_sample(
-        {**given, "strategy": strategy, "client": client_of(request, user, given.get("client_id"))}
-    )
+    asked = {**given, "strategy": strategy, "client": client_of(request, user, given.get("client_id"))}
+    return await in_lane(request, "scans", lambda: app_of(request).next_sample(asked))
 
 
 @router.put("/session/")
-def upload_open_scan(
+async def upload_open_scan(
     request: Request, user: Viewer, files: Annotated[list[UploadFile], File()], client_id: Annotated[str, Form()] = ""
 ) -> dict[str, Any]:
-    app = app_of(request)
-    app.watch.catch_up(10)
-    scan = app.store.open_scans.add(received_volume(files), client_of(request, user, client_id).key)
-    return {"session_id": scan.id, "session_info": {"name": scan.id}}
+    app, client = app_of(request), client_of(request, user, client_id)
+
+    def run() -> dict[str, Any]:
+        app.watch.catch_up(10)
+        volume, scans = received_volume(files), app.store.open_scans
+        scan_id = scans.add(volume)
+        app.site.openings.open(client.key, scans.study_of(volume), volume, named=client.named, stage="trying")
+        return {"session_id": scan_id, "session_info": {"name": scan_id}}
+
+    return await in_lane(request, "scans", run)
 
 
 @router.get("/session/{session_id}")
 def open_scan(request: Request, user: Viewer, session_id: str) -> dict[str, Any]:
-    return {"name": app_of(request).store.open_scans.get(session_id).id}
+    app_of(request).store.open_scans.path(session_id)
+    return {"name": session_id}
 
 
 @router.delete("/session/{session_id}")

@@ -1,31 +1,34 @@
 """Putting the guard and the app's own routes in place of MONAI Label's."""
 
-import errno
-import sqlite3
-from typing import TYPE_CHECKING
+import logging
+from typing import TYPE_CHECKING, Any
 
 import anyio
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
+from fastapi.exception_handlers import http_exception_handler
 from fastapi.responses import JSONResponse, PlainTextResponse, RedirectResponse
 from monailabel.config import settings
 from monailabel.endpoints import login
+from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 
-from ctlabel.errors import Busy, NotFound, Refusal, TooLarge, Unavailable
+from ctlabel.errors import Busy, Incomplete, NotFound, NotWritten, Refusal, TooLarge, Unavailable
+from ctlabel.files import is_full_disk
 from ctlabel.server.guard import Guard
 from ctlabel.server.routes import cohort, datastore, inference, ohif, proxy, training, viewer
+from ctlabel.server.routes.common import LANES
 
 if TYPE_CHECKING:
     from ctlabel.server.app import CtLabelApp
 
-_STATUS: dict[type, int] = {NotFound: 404, Busy: 409, TooLarge: 413, Unavailable: 503}
+_STATUS: dict[type, int] = {NotFound: 404, Busy: 409, TooLarge: 413, Unavailable: 503, Incomplete: 503}
 _HOME = "ctlabel is running. Enter this address in 3D Slicer's MONAI Label module. /report shows progress.\n"
 
 
 def install(api: FastAPI, app: "CtLabelApp") -> None:
     """No stock route is kept but the login: they block each other, take paths, and serve the log to anyone."""
     api.state.ctlabel = app
-    api.state.lanes = {"whole_scan": anyio.CapacityLimiter(1), "quick": anyio.CapacityLimiter(2)}
+    api.state.lanes = {name: anyio.CapacityLimiter(places) for name, places in LANES.items()}
     api.router.routes.clear()
     routers = [
         inference.router,
@@ -43,6 +46,8 @@ def install(api: FastAPI, app: "CtLabelApp") -> None:
     )
     api.add_api_route("/openapi.json", api.openapi, include_in_schema=False)
     api.add_exception_handler(Refusal, _refused)
+    api.add_exception_handler(NotWritten, _not_written)
+    api.add_exception_handler(HTTPException, _unreadable)
     api.add_exception_handler(Exception, _failed)
     # add_middleware refuses a started app. This list also drops the stock CORS, which echoes any origin.
     api.user_middleware = [Middleware(Guard, conf=app.settings, login=settings.MONAI_LABEL_AUTH_ENABLE)]
@@ -53,12 +58,20 @@ async def _refused(request: Request, error: Exception) -> JSONResponse:
     return JSONResponse({"detail": str(error).encode(errors="replace").decode()}, _STATUS.get(type(error), 400))
 
 
+async def _not_written(request: Request, error: BaseException) -> JSONResponse:
+    logging.getLogger(__name__).error("%s", error)
+    detail = "The server's disk is full or cannot be written, so nothing was stored. Keep your work open and try again."
+    return JSONResponse({"detail": detail}, 507)
+
+
+async def _unreadable(request: Request, error: Any) -> Response:
+    """FastAPI blames the request when it has no room to receive it."""
+    if is_full_disk(error.__cause__):
+        return await _not_written(request, error.__cause__)
+    return await http_exception_handler(request, error)
+
+
 async def _failed(request: Request, error: Exception) -> JSONResponse:
-    is_full = isinstance(error, OSError | sqlite3.Error) and (
-        getattr(error, "errno", 0) == errno.ENOSPC or "full" in str(error)
-    )
-    if is_full:
-        return JSONResponse(
-            {"detail": "The server's disk is full. Keep your work open and submit it again later."}, 507
-        )
+    if is_full_disk(error):
+        return await _not_written(request, error)
     return JSONResponse({"detail": f"The server failed with {type(error).__name__}; its log has the details."}, 500)

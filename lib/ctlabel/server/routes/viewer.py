@@ -1,6 +1,8 @@
 """/viewer: what the OHIF add-on calls. Unlike MONAI Label's own routes, these keep overlapping segments."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -8,15 +10,26 @@ from fastapi import APIRouter, File, Form, Request, UploadFile
 from monailabel.endpoints.user.auth import User
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from ctlabel.errors import Refusal, TooLarge
+from ctlabel import memory
+from ctlabel.errors import Damaged, Refusal, TooLarge
 from ctlabel.imaging.grid import Grid
 from ctlabel.imaging.label_files import MAX_SEGMENTS, checked_name
-from ctlabel.imaging.mask import Mask
+from ctlabel.imaging.mask import Mask, largest_first, lies_within
 from ctlabel.imaging.runs import from_edges, to_edges
 from ctlabel.imaging.volume import Volume
 from ctlabel.server.clients import Client
-from ctlabel.server.routes.common import Annotator, Viewer, app_of, client_of, in_lane, parse_params, submit_reply
-from ctlabel.structures import BY_NAME, colour_of, in_drawing_order, may_lie_on
+from ctlabel.server.routes.common import (
+    Annotator,
+    Viewer,
+    app_of,
+    check_client,
+    client_of,
+    in_lane,
+    lane_of,
+    parse_params,
+    submit_reply,
+)
+from ctlabel.structures import BY_NAME, colours_of, exclude_each_other, in_drawing_order
 
 router = APIRouter(prefix="/viewer")
 MAX_SUBMIT_BYTES = 200_000_000
@@ -46,36 +59,34 @@ class View(Caller):
 
 
 @router.post("/open")
-def open_series(request: Request, user: Viewer, view: View) -> dict[str, Any]:
-    """Starts the lease, and returns the saved work."""
+async def open_series(request: Request, user: Viewer, view: View) -> dict[str, Any]:
+    """Start an opening, and return the saved work. `problems` names any of it that cannot be read."""
     app, client = app_of(request), _client(request, user, view)
-    with app.working():
-        volume, grid = _scan(request, view)
-        others = app.site.leases.holders(view.series) - {client.key}
-        app.site.leases.claim(client.key, lambda held, opened: view.series)
-        bases = app.site.saved(view.series)
-        app.site.leases.add_bases(client.key, view.series, volume, bases)
-    names = in_drawing_order({*app.info()["labels"], *bases})
-    structures = [
-        {
-            "name": name,
-            "colour": colour_of(name),
-            "definition": BY_NAME[name].definition if name in BY_NAME else "",
-            "excludes": [
-                other
-                for other in names
-                if other != name
-                and name in BY_NAME
-                and other in BY_NAME
-                and not may_lie_on(name, other)
-                and not may_lie_on(other, name)
-            ],
+
+    def run() -> dict[str, Any]:
+        volume = app.site.studies.volume(view.series)
+        grid, saved, problems = _grid(view, volume), {}, []
+        memory.claim(volume.hu.size)
+        for name, revision in app.site.saved_revisions(view.series).items():
+            try:
+                saved[name] = app.site.as_base(revision)
+            except Damaged as damage:
+                problems.append(f"{name} could not be loaded. {damage}")
+        masks = {name: base.mask for name, base in saved.items()}
+        reply = {
+            "structures": _structures(app.listed_labels(), masks),
+            "segments": _as_edges(masks, grid),
+            "result": app.engine.saved(view.series, volume, saved, overlaps_kept=True).summary() if saved else None,
+            "open_elsewhere": bool(app.site.leases.holders(view.series) - {client.key}),
+            "problems": problems,
         }
-        for name in names
-    ]
-    saved = app.engine.saved(view.series, volume, bases).summary() if bases else None
-    segments = _as_edges({name: base.mask for name, base in bases.items()}, grid)
-    return {"structures": structures, "segments": segments, "result": saved, "open_elsewhere": bool(others)}
+        check_client(request)
+        app.site.leases.claim(client.key, lambda held, opened: view.series)
+        app.site.openings.open(client.key, view.series, volume)
+        app.site.openings.add_bases(client.key, view.series, volume, saved)
+        return reply
+
+    return await in_lane(request, "scans", run)
 
 
 @router.post("/run/{model}")
@@ -83,30 +94,28 @@ async def run_model(request: Request, user: Viewer, model: str, view: View) -> d
     """Points are in LPS mm."""
     app, client = app_of(request), _client(request, user, view)
     task = app.infer_task(model)
-    if task.type == "detection":
+    if task.draws_boxes:
         raise Refusal(f"{model} draws boxes, which only Slicer shows.")
 
     def run() -> dict[str, Any]:
-        volume, grid = _scan(request, view)
+        study, volume = app.site.scan_for(client.key, view.series)
+        grid = _grid(view, volume)
         points = {
             key: volume.stored_grid.to_index(np.reshape(getattr(view, key), (-1, 3))).tolist()
             for key in ("foreground", "background")
         }
         shown = from_edges(view.shown, grid, "the segment")
-        with app.working():
-            result = task.serve(view.series, volume, client, {**view.options, **points, "shown": shown})
-        masks = (
-            {name: base.mask for name, base in app.site.saved(view.series).items()}
-            if model == "saved"
-            else result.masks()
-        )
-        return {"result": result.summary(), "segments": _as_edges(masks, grid)}
+        result, served = task.serve(study, volume, client, {**view.options, **points, "shown": shown, "layered": True})
+        bases = {name: base for name, base in served[-1].items() if not base.is_blank}  # the others stay as they are
+        reply = {"result": result.summary(), "segments": _as_edges({n: base.mask for n, base in bases.items()}, grid)}
+        task.remember(study, volume, client, [bases], partial(check_client, request))
+        return reply
 
-    return await in_lane(request, task, run)
+    return await in_lane(request, lane_of(task), run)
 
 
 @router.post("/submit")
-def submit(
+async def submit(
     request: Request, user: Annotator, view: Annotated[str, Form()], segments: Annotated[UploadFile, File()]
 ) -> dict[str, Any]:
     """`segments` is JSON: the edges of each structure that the annotator ran a model on or painted."""
@@ -116,27 +125,56 @@ def submit(
         raise Refusal("The submit does not describe its series.") from error
     if (segments.size or 0) > MAX_SUBMIT_BYTES:
         raise TooLarge("The segments are over the limit of 200 MB.")
-    app, client, drawn = app_of(request), _client(request, user, seen), parse_params(segments.file.read())
-    if len(drawn) > MAX_SEGMENTS:
-        raise TooLarge(f"There are {len(drawn)} segments; the limit is {MAX_SEGMENTS}.")
-    with app.working():
-        volume, grid = _scan(request, seen)
+    app, client = app_of(request), _client(request, user, seen)
+
+    def run() -> dict[str, Any]:
+        drawn = parse_params(segments.file.read())
+        if len(drawn) > MAX_SEGMENTS:
+            raise TooLarge(f"There are {len(drawn)} segments; the limit is {MAX_SEGMENTS}.")
+        study, volume = app.site.scan_for(client.key, seen.series, submitting=True)
+        grid = _grid(seen, volume)
+        memory.claim(volume.hu.size)
         masks = {checked_name(name, "The submit"): from_edges(edges, grid, name) for name, edges in drawn.items()}
-        entries = app.site.submit(seen.series, volume, masks, client=client.key, author=client.author, exact=True)
-    return submit_reply(app, seen.series, entries)
+        entries = app.site.submit(study, volume, masks, client=client.key, author=client.author, form="exact")
+        return submit_reply(app, study, entries)
+
+    return await in_lane(request, "submits", run)
 
 
 @router.post("/next/{strategy}")
-def next_series(request: Request, user: Viewer, strategy: str, caller: Caller) -> dict[str, Any]:
+async def next_series(request: Request, user: Viewer, strategy: str, caller: Caller) -> dict[str, Any]:
     app, client = app_of(request), _client(request, user, caller)
-    if study := app.choose_study({**caller.options, "strategy": strategy, "client": client}):
-        uids = app.dicom_uids(study)
+
+    def run() -> dict[str, Any]:
+        study = app.choose_study({**caller.options, "strategy": strategy, "client": client})
+        uids = app.dicom_uids(study) if study else {}
         if uids.get("SeriesInstanceUID") != study:
             raise Refusal(
                 f"The next study, {study}, is a file or one phase of a series, which only Slicer can open. Ask again."
             )
         return uids
-    return {}
+
+    return await in_lane(request, "scans", run)
+
+
+def _structures(listed: Sequence[str], saved: Mapping[str, Mask]) -> list[dict[str, Any]]:
+    """Describe the segments in the order in which they are drawn. One such as a body contour goes under the others."""
+    containers = [
+        name
+        for name in largest_first(saved)
+        if name not in BY_NAME and any(lies_within(mask, saved[name]) for mask in saved.values())
+    ]
+    names = containers + in_drawing_order({*listed, *saved} - set(containers))
+    colours = colours_of(names)
+    return [
+        {
+            "name": name,
+            "colour": colours[name],
+            "definition": BY_NAME[name].definition if name in BY_NAME else "",
+            "excludes": [other for other in names if exclude_each_other(name, other)],
+        }
+        for name in names
+    ]
 
 
 def _client(request: Request, user: User, caller: Caller) -> Client:
@@ -145,15 +183,14 @@ def _client(request: Request, user: User, caller: Caller) -> Client:
     return replace(lease, author=client_of(request, user, caller.annotator).author)
 
 
-def _scan(request: Request, view: View) -> tuple[Volume, Grid]:
-    volume = app_of(request).site.studies.volume(view.series)
+def _grid(view: View, volume: Volume) -> Grid:
     grid = Grid(view.size, view.spacing, view.origin, tuple(np.reshape(view.direction, (3, 3)).T.ravel().tolist()))
     if not volume.grid.matches(grid.upright, tolerance_voxels=0.3):
         raise Refusal(
             f"The viewer shows {view.size[2]} slices on another grid than the server reads for this series. "
             "Reload the page; if it stays so, use Slicer."
         )
-    return volume, grid
+    return grid
 
 
 def _as_edges(masks: dict[str, Mask], grid: Grid) -> dict[str, list[int]]:

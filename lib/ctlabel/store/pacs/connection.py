@@ -3,9 +3,10 @@
 import json
 import logging
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
@@ -14,7 +15,7 @@ import requests
 from dicomweb_client import DICOMwebClient
 from pydicom import Dataset
 
-from ctlabel.errors import Refusal, Unavailable
+from ctlabel.errors import Incomplete, Refusal, Unavailable
 
 logging.getLogger("dicomweb_client").setLevel(logging.WARNING)  # it reports every search
 
@@ -67,16 +68,29 @@ class Pacs:
                     return list(found.values())
 
     def instances(self, study_uid: str, series_uid: str) -> Iterator[Dataset]:
-        with self._client() as client:
+        def refuse_a_part(reply: requests.Response, **_: Any) -> None:
+            if reply.status_code == HTTPStatus.PARTIAL_CONTENT:
+                raise Incomplete(f"The PACS at {self.url} can send only part of the series {series_uid}.")
+
+        with self._client(refuse_a_part) as client:
             yield from client.iter_series(study_uid, series_uid, media_types=(("application/dicom", "*"),))
 
     def store(self, instance: Dataset) -> None:
-        with self._client() as client:
-            failed = client.store_instances([instance]).get("FailedSOPSequence")
+        """Send an instance. It counts as stored only if the PACS names it as stored, in its reply or in a search."""
+        replies: list[requests.Response] = []
+        # The client's own reading of the reply takes a failure or a sign-in page for success, and fails on a charset.
+        with self._client(lambda reply, **_: replies.append(reply)) as client, suppress(ValueError, LookupError):
+            client.store_instances([instance])
+        stored, failed = (_items(replies[-1], tag) if replies else [] for tag in ("00081199", "00081198"))
+        if any(first_value(item, "00081155") == instance.SOPInstanceUID for item in stored) and not failed:
+            return
         if failed:
-            raise Unavailable(
-                f"The PACS at {self.url} rejected the segmentation (reason {failed[0].get('FailureReason')})."
-            )
+            reason = first_value(failed[0], "00081197")
+            raise Unavailable(f"The PACS at {self.url} rejected the segmentation (reason {reason or 'not given'}).")
+        with self._client() as client:
+            found = client.search_for_instances(instance.StudyInstanceUID, instance.SeriesInstanceUID)
+            if not any(first_value(one, "00080018") == instance.SOPInstanceUID for one in found):
+                raise Unavailable(f"The PACS at {self.url} answered, but does not hold the segmentation.")
 
     def get(self, service: str, path: str, query: str, accept: str) -> requests.Response:
         """A streamed reply, which the caller closes. `service` is qido or wado."""
@@ -95,8 +109,9 @@ class Pacs:
         return http
 
     @contextmanager
-    def _client(self) -> Iterator[DICOMwebClient]:
+    def _client(self, on_reply: Callable[..., None] | None = None) -> Iterator[DICOMwebClient]:
         with self._explained(), self._http() as http:
+            http.hooks["response"] = [on_reply] if on_reply else []
             client = DICOMwebClient(self.url, http, _prefix("qido"), _prefix("wado"), _prefix("stow"))
             client.set_http_retry_params(retry=False)
             yield client
@@ -126,6 +141,14 @@ class _TimedSession(requests.Session):
 
 def first_value(entry: Mapping[str, Any], tag: str) -> str:
     return str((entry.get(tag, {}).get("Value") or [""])[0] or "")
+
+
+def _items(reply: requests.Response, tag: str) -> list[Mapping[str, Any]]:
+    """Return the items of a sequence in a DICOM JSON reply; none if the reply is anything else."""
+    with suppress(ValueError, LookupError, TypeError):
+        content = reply.json()
+        return [dict(item) for item in (content[0] if isinstance(content, list) else content)[tag]["Value"]]
+    return []
 
 
 def _prefix(service: str) -> str | None:

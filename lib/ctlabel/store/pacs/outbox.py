@@ -7,15 +7,17 @@ from ctlabel.store.index import Index
 from ctlabel.store.pacs.connection import Pacs
 from ctlabel.store.seg_export import saved_seg
 from ctlabel.store.site import Site
+from ctlabel.structures import BOXES
 
 
 def waiting(index: Index) -> dict[str, int]:
     """The latest revision of each study that the PACS does not have yet."""
     rows = index.rows(
-        "SELECT r.study, MAX(r.id) FROM revisions r JOIN studies s ON s.id = r.study AND s.fingerprint = r.fingerprint"
-        " LEFT JOIN sent_to_pacs sent ON sent.study = r.study"
-        " WHERE s.key LIKE 'pacs:%' AND s.present AND r.in_force AND r.id > coalesce(sent.revision, 0)"
-        " AND r.boxes IS NULL GROUP BY r.study"
+        "SELECT s.id, MAX(r.id) FROM revisions r JOIN studies s ON s.fingerprint = r.fingerprint"
+        " LEFT JOIN sent_to_pacs sent ON sent.study = s.id"
+        " WHERE s.key LIKE 'pacs:%' AND s.present AND r.standing IN ('label', 'withdrawn')"
+        " AND r.id > coalesce(sent.revision, 0) AND r.structure != ? GROUP BY s.id",
+        BOXES,
     )
     return dict(map(tuple, rows))
 

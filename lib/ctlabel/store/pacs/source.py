@@ -10,7 +10,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ctlabel.errors import NotFound, Unavailable
+from ctlabel.errors import Incomplete, NotFound
+from ctlabel.files import replacing, writing_to
 from ctlabel.imaging.dicom_headers import Series, find_series
 from ctlabel.imaging.dicom_series import read_series
 from ctlabel.imaging.volume import Volume, check_voxel_count
@@ -61,10 +62,12 @@ class PacsSource:
     def _series(self, study: Study) -> Series:
         place = json.loads(study.location)
         folder = self._cache / f"{place['series']}_{zlib.crc32(study.stamp.encode()):x}"
-        self._cache.mkdir(parents=True, exist_ok=True)
-        with FileLock(self._cache / f".{zlib.crc32(place['series'].encode()) % 32}.lock"):
-            if not folder.exists():
-                self._download(place["study"], place["series"], folder)
+        with writing_to(self._cache):
+            self._cache.mkdir(parents=True, exist_ok=True)
+        with writing_to(self._cache), FileLock(self._cache / f".{zlib.crc32(place['series'].encode()) % 32}.lock"):
+            listed = int(study.stamp) if study.stamp.isdecimal() else 1
+            if len(list(folder.glob("*.dcm"))) < listed:
+                self._download(place["study"], place["series"], listed, folder)
             folder.touch()
             found, _ = find_series(folder.iterdir())
         self._trim(folder)
@@ -78,8 +81,9 @@ class PacsSource:
             raise NotFound(f"{study.id} is not a series of two or more readable CT slices.")
         return found[keys.index(place["key"])]
 
-    def _download(self, study_uid: str, series_uid: str, folder: Path) -> None:
-        draft, voxels = folder.with_name(f".{folder.name}"), 0
+    def _download(self, study_uid: str, series_uid: str, listed: int, folder: Path) -> None:
+        """Fill `folder`, or leave nothing if the PACS sends fewer instances than it lists."""
+        draft, voxels, uids = folder.with_name(f".{folder.name}"), 0, set()
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir()
         try:
@@ -88,9 +92,14 @@ class PacsSource:
                     instance.get("Rows", 0) * instance.get("Columns", 0) * int(instance.get("NumberOfFrames") or 1)
                 )
                 check_voxel_count(voxels, f"The series {series_uid}")
-                instance.save_as(draft / f"{number:05}.dcm")
-            if not any(draft.iterdir()):
-                raise Unavailable(f"The PACS at {self.pacs.url} sent no slices of {series_uid}.")
+                with replacing(draft / f"{number:05}.dcm") as file:
+                    instance.save_as(file)
+                uids.add(instance.get("SOPInstanceUID"))
+            if len(uids) < listed:
+                raise Incomplete(
+                    f"The PACS at {self.pacs.url} sent {len(uids)} of the {listed} instances of {series_uid}."
+                )
+            shutil.rmtree(folder, ignore_errors=True)
             draft.rename(folder)
         finally:
             shutil.rmtree(draft, ignore_errors=True)

@@ -110,4 +110,4 @@ CREATE TABLE appraisals (
     uncertainty REAL,  -- NULL if the model refuses the study
     description TEXT NOT NULL,
     PRIMARY KEY (model, study)
-)
+);

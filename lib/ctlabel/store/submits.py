@@ -1,0 +1,156 @@
+"""Taking in a viewer's submit or a label file: interpret it, settle it and record it."""
+
+import sqlite3
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from ctlabel.errors import Refusal
+from ctlabel.imaging.boxes import LesionBox, ellipsoids, to_markups
+from ctlabel.imaging.mask import EMPTY, Mask, visible_parts
+from ctlabel.imaging.volume import Volume
+from ctlabel.store.bases import Base
+from ctlabel.store.entries import Entry
+from ctlabel.store.grades import interpret_grades
+from ctlabel.store.labels import Labels
+from ctlabel.store.openings import Opening, Openings
+from ctlabel.store.overlaps import Form
+from ctlabel.store.rules import LOST, NOT_ANNOTATED, UNCHANGED, UNNAMED, Interpretation, interpret
+from ctlabel.structures import BOXED, BOXES, is_lesion
+
+
+@dataclass(frozen=True)
+class Submit:
+    """A submit that has been interpreted, and is not stored yet."""
+
+    client: str
+    volume: Volume
+    meanings: dict[str, Interpretation]
+    opened: float | None
+
+
+class Submits:
+    def __init__(self, labels: Labels, openings: Openings) -> None:
+        self._labels, self._openings = labels, openings
+
+    def of_segments(self, client: str, volume: Volume, segments: Mapping[str, Mask], form: Form = "flat") -> Submit:
+        """Interpret a viewer's segments against what that viewer was shown."""
+        segments = self._labels.as_first_spelt(segments)
+        opening = self._opening(client, volume, segments)
+        bases = {name: served for name, served in opening.bases.items() if name != BOXES}
+        meanings = interpret(segments, bases, opening.model_results, form=form, doubt=opening.doubt)
+        if not any(segments.values()):
+            _check_says_something(meanings, "Every segment is empty, so nothing was saved. Run a model or paint first.")
+        meanings = interpret_grades(meanings, bases, self._labels.current_on_scan(volume.fingerprint))
+        return Submit(client, volume, meanings, opening.opened)
+
+    def of_boxes(self, client: str, volume: Volume, boxes: Sequence[LesionBox]) -> Submit:
+        """Interpret boxes. They are a label of their own, and leave the outlines of the same lesions alone."""
+        drawn = {BOXES: ellipsoids(boxes, volume.grid, volume.name)}
+        opening = self._opening(client, volume, drawn)
+        bases = {BOXES: opening.bases.get(BOXES, [])}
+        meanings = interpret(drawn, bases, opening.model_results, form="exact", doubt=opening.doubt)
+        if not drawn[BOXES]:
+            advice = "There is no box, so nothing was saved. To submit segments, choose another model."
+            _check_says_something(meanings, advice)
+        meaning = replace(meanings[BOXES], outlined=False, boxes=to_markups(boxes, BOXED))
+        return Submit(client, volume, {BOXES: meaning}, opening.opened)
+
+    def record(self, study: str, submit: Submit, author: str) -> list[Entry]:
+        """Store a submit. It is on disk when this returns, and not stored at all if this raises an error."""
+        volume, is_boxes = submit.volume, BOXES in submit.meanings
+        labelled = [meaning for meaning in submit.meanings.values() if meaning.act == "label"]
+        self._openings.keep_masks((meaning.shown for meaning in labelled if meaning.shown != meaning.mask), volume)
+
+        def remember(connection: sqlite3.Connection, entries: Sequence[Entry]) -> None:
+            bases = {entry.structure: base for entry in entries if (base := _base_after(entry))}
+            self._openings.note_submit(connection, submit.client, study, volume, bases)
+
+        entries = self._labels.record(study, volume, submit.meanings, author, opened=submit.opened, also=remember)
+        # Of the structures that the viewer did not send, only those are reported that it does not show as they are.
+        return [
+            entry
+            for entry in entries
+            if (entry.structure == BOXES) == is_boxes
+            and (entry.revision or entry.meaning.is_sent or not entry.is_as_seen)
+        ]
+
+    def import_segments(
+        self,
+        study: str,
+        volume: Volume,
+        segments: Mapping[str, Mask],
+        *,
+        author: str,
+        source: str,
+        partial: bool = False,
+        empty_is_absent: bool = False,
+        outlined: bool = True,
+        form: Form = "flat",
+        supersede: bool = True,
+    ) -> list[Entry]:
+        """Store labels from a file. What is saved already serves as the base, so importing an export changes nothing.
+
+        Without `supersede`, the file is older than anything here: it replaces no label, and brings none back.
+        """
+        segments = self._labels.as_first_spelt(segments)
+        current = self._labels.current_on_scan(volume.fingerprint)
+        saved = {
+            name: mask for name in segments if name in current and (mask := self._labels.intact_mask(current[name]))
+        }
+        shown = visible_parts(saved) if form == "flat" else saved
+        bases = {name: [Base(mask, "saved", flattened=shown[name])] for name, mask in saved.items()}
+        earlier = {(r.structure, r.digest) for r in ([] if supersede else self._labels.history(study))}
+        meanings = {}
+        for name, meaning in interpret(segments, bases, form=form).items():
+            meaning = replace(meaning, source="import", base=f"import of {source}", outlined=outlined, began_from=None)
+            meaning = replace(meaning, loaded=frozenset(), priority="normal" if supersede else "yields", reason="")
+            if (name, meaning.mask.digest) in earlier or (meaning.mask and meaning.act == "nothing"):
+                meaning = replace(meaning, act="nothing", reason=UNCHANGED)
+            elif meaning.mask:
+                adds_to_a_whole_label = partial and name in current and current[name].coverage == "whole"
+                if supersede and not adds_to_a_whole_label:
+                    meaning = replace(meaning, priority="overrules")
+                meaning = replace(meaning, coverage="lesions" if partial else "whole")
+            elif empty_is_absent and is_lesion(name):
+                meaning = replace(meaning, act="label", absence="import")
+            else:
+                meaning = Interpretation("nothing", reason=NOT_ANNOTATED)
+            meanings[name] = meaning
+        entries = self._labels.record(study, volume, meanings, author)
+        return [entry for entry in entries if entry.revision or entry.structure in segments]
+
+    def _opening(self, client: str, volume: Volume, segments: Mapping[str, Mask]) -> Opening:
+        """Read the client's opening, unless the submit shows that it comes from a viewer that started afresh.
+
+        After a session on a local scan, an upload and a submit may follow from the same viewer, or from one that
+        loaded the scan again and ran nothing. Only the first has anything of what was served.
+        """
+        opening = self._openings.get(client, volume, segments.values())
+        if opening.stage == "uploaded" and any(segments.values()):
+            served = ((name, base.shown) for name, bases in opening.bases.items() for base in bases)
+            if not any(shown.overlap(segments.get(name, EMPTY)) for name, shown in served):
+                self._openings.end(client, volume)
+                return replace(opening, bases={})
+        return opening
+
+
+def _check_says_something(meanings: Mapping[str, Interpretation], advice: str) -> None:
+    if any(
+        meaning.act != "nothing" or (meaning.is_sent and meaning.reason == UNCHANGED) for meaning in meanings.values()
+    ):
+        return
+    reasons = [f"{name}: {meaning.reason}." for name, meaning in meanings.items() if meaning.reason in (UNNAMED, LOST)]
+    raise Refusal(" ".join(["Nothing was saved.", *reasons]) if reasons else advice)
+
+
+def _base_after(entry: Entry) -> Base | None:
+    """Return what the viewer's segment counts as from now on; None if its base stays as it is."""
+    meaning, revision = entry.meaning, entry.revision or entry.previous
+    if entry.revision and entry.revision.standing == "withdrawn":
+        return Base(EMPTY, "submit")
+    if meaning.act != "label" or revision is None:
+        return None
+    if revision.digest != meaning.mask.digest:  # its lesions were added to others, and so will the next ones be
+        return Base(meaning.mask, "clicks", meaning.base, coverage="lesions", flattened=meaning.shown)
+    name = f"revision {revision.id}"
+    return Base(meaning.mask, "submit", name, revision.id, revision.coverage, revision.slices, meaning.shown)

@@ -34,3 +34,19 @@ def site(tmp_path):
     opened = Site(tmp_path / "studies")
     opened.studies.refresh()
     return opened
+
+
+@pytest.fixture
+def client(site):
+    """The app on `site`, with models that draw fixed blocks."""
+    from tests.support.viewers import with_fixed_models
+
+    return with_fixed_models(site.folder)
+
+
+@pytest.fixture
+def viewer(client, tmp_path):
+    """Makes an annotator's Slicer. Without a name, it has Slicer's default client id."""
+    from tests.support.viewers import Viewer
+
+    return lambda *name: Viewer(client, tmp_path, *name)

@@ -3,7 +3,7 @@
 import contextlib
 import sqlite3
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -45,6 +45,7 @@ class Name:
     study: str
     upload: str | None
     opened: bool
+    ambiguous_until: float = 0
 
 
 class Openings:
@@ -55,8 +56,9 @@ class Openings:
     def open(self, client: str, study: str, volume: Volume, *, named: bool = True, stage: Stage = "open") -> None:
         """Start an opening. The viewer has an empty segmentation, so what it was shown before no longer applies."""
         with self._index.transaction() as connection:
+            until = 0 if named else _ambiguous_until(connection, client, study, volume.fingerprint)
             _open(connection, client, volume.fingerprint, named, stage)
-            _name(connection, client, study, Name(volume.fingerprint, study, None, opened=True))
+            _name(connection, client, study, Name(volume.fingerprint, study, None, True, until))
             leases.renew(connection, client, study)
 
     def upload(self, client: str, names: Iterable[str], scan: Name, *, named: bool) -> None:
@@ -72,7 +74,7 @@ class Openings:
                 leases.renew(connection, client, scan.study)
 
     def meant_by(self, client: str, name: str) -> Name | None:
-        query = "SELECT fingerprint, study, upload, opened FROM names WHERE client = ? AND name = ?"
+        query = "SELECT fingerprint, study, upload, opened, ambiguous_until FROM names WHERE client = ? AND name = ?"
         return next((Name(*row) for row in self._index.rows(query, client, name)), None)
 
     def became_study(self, upload: str, study: str) -> None:
@@ -119,13 +121,18 @@ class Openings:
         leases.renew(connection, client, study)
         leases.release(connection, client, study)
 
+    def give_up(self, client: str, fingerprint: str) -> None:
+        """Note that a client has been told to leave its opening, as the scan is gone."""
+        with self._index.transaction() as connection:
+            _set_stage(connection, client, fingerprint, "submitted")
+
     def end(self, client: str, volume: Volume) -> None:
         """Forget what a client was shown, as its viewer turns out not to have it."""
         with self._index.transaction() as connection:
             _open(connection, client, volume.fingerprint, True, "open")
 
-    def get(self, client: str, volume: Volume, submitted: Iterable[Mask] = ()) -> Opening:
-        """Read an opening with its masks. If a file is lost, an equal mask among those `submitted` stands in for it."""
+    def get(self, client: str, volume: Volume, stand_ins: Callable[[], Iterable[Mask]] = list) -> Opening:
+        """Read an opening with its masks. If a file is lost, one of `stand_ins` with the same digest takes its place."""
         scan = (client, volume.fingerprint)
         with self._index.connection() as connection:
             query = "SELECT opened, stage, doubt FROM openings WHERE client = ? AND fingerprint = ?"
@@ -137,8 +144,8 @@ class Openings:
                 (volume.fingerprint, MODEL_RESULTS_COMPARED),
             )
             rows = (own.fetchall(), results.fetchall())
-        masks = {mask.digest: mask for mask in submitted}
-        return replace(opening, bases=self._as_bases(rows[0], masks), model_results=self._as_bases(rows[1], masks))
+        masks = self._read([*rows[0], *rows[1]], stand_ins)
+        return replace(opening, bases=_as_bases(rows[0], masks), model_results=_as_bases(rows[1], masks))
 
     def last_base(self, client: str, volume: Volume, structure: str) -> Base | None:
         rows = self._index.rows(
@@ -146,7 +153,7 @@ class Openings:
             " ORDER BY id DESC LIMIT 1",
             client, volume.fingerprint, structure,
         )  # fmt: skip
-        return self._as_bases(rows, {})[structure][0] if rows else None
+        return _as_bases(rows, self._read(rows))[structure][0] if rows else None
 
     def recent_models(self) -> set[str]:
         """Name the models among the last hundred results served."""
@@ -166,20 +173,24 @@ class Openings:
                 if name not in used and not is_last_copy and path.stat().st_mtime < time.time() - 3600:
                     path.unlink()
 
-    def _as_bases(self, rows: Sequence[sqlite3.Row], masks: dict[str, Mask]) -> dict[str, list[Base]]:
-        """`masks` is by digest, and gains those that are read."""
-        for name in {row[column] for row in rows for column in ("mask", "shown")}:
-            if digest_in(name) not in masks:
-                with contextlib.suppress(Damaged):
-                    masks[digest_in(name)] = self._files.read(name)
-        bases: dict[str, list[Base]] = {}
-        for row in rows:
-            mask, shown = (masks.get(digest_in(row[column])) for column in ("mask", "shown"))
-            facts = {column: row[column] for column in ("origin", "name", "revision", "coverage", "slices", "earlier")}
-            mask = mask or shown or EMPTY
-            base = Base(mask, **facts, flattened=shown, lost=row["mask"] is not None and not mask)
-            bases.setdefault(row["structure"], []).append(base)
-        return bases
+    def _read(self, rows: Sequence[sqlite3.Row], stand_ins: Callable[[], Iterable[Mask]] = list) -> dict[str, Mask]:
+        """Return the masks of these bases by digest, without those that are lost."""
+        names, masks = {row[column] for row in rows for column in ("mask", "shown")}, {}
+        for name in names:
+            with contextlib.suppress(Damaged):
+                masks[digest_in(name)] = self._files.read(name)
+        return masks if len(masks) == len(names) else {mask.digest: mask for mask in stand_ins()} | masks
+
+
+def _as_bases(rows: Sequence[sqlite3.Row], masks: Mapping[str, Mask]) -> dict[str, list[Base]]:
+    bases: dict[str, list[Base]] = {}
+    for row in rows:
+        mask, shown = (masks.get(digest_in(row[column])) for column in ("mask", "shown"))
+        facts = {column: row[column] for column in ("origin", "name", "revision", "coverage", "slices", "earlier")}
+        mask = mask or shown or EMPTY
+        base = Base(mask, **facts, flattened=shown, lost=row["mask"] is not None and not mask)
+        bases.setdefault(row["structure"], []).append(base)
+    return bases
 
 
 def _open(connection: sqlite3.Connection, client: str, fingerprint: str, named: bool, stage: Stage) -> None:
@@ -202,7 +213,7 @@ def _add_bases(
         "INSERT INTO openings VALUES (?1, ?2, ?3, ?3, 'open', NULL) ON CONFLICT DO UPDATE SET active = ?3", (*scan, now)
     )
     connection.execute(
-        "INSERT INTO names VALUES (?1, ?3, ?2, ?3, NULL, 0, ?4)"
+        "INSERT INTO names VALUES (?1, ?3, ?2, ?3, NULL, 0, 0, ?4)"
         " ON CONFLICT DO UPDATE SET fingerprint = ?2, study = ?3, time = ?4 WHERE NOT opened",
         (*scan, study, now),
     )
@@ -217,8 +228,21 @@ def _add_bases(
 
 
 def _name(connection: sqlite3.Connection, client: str, name: str, scan: Name) -> None:
-    values = (client, name, scan.fingerprint, scan.study, scan.upload, scan.opened, time.time())
-    connection.execute("INSERT OR REPLACE INTO names VALUES (?, ?, ?, ?, ?, ?, ?)", values)
+    values = (client, name, scan.fingerprint, scan.study, scan.upload, scan.opened, scan.ambiguous_until, time.time())
+    connection.execute("INSERT OR REPLACE INTO names VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)
+
+
+def _ambiguous_until(connection: sqlite3.Connection, client: str, name: str, fingerprint: str) -> float:
+    """Return until when a label under this name could be meant for another scan on the same grid, that is still open."""
+    row = connection.execute(
+        "SELECT max(n.ambiguous_until, coalesce(o.active + ?4, 0)) FROM names n"
+        " LEFT JOIN openings o ON o.client = n.client AND o.fingerprint = n.fingerprint AND o.stage != 'submitted'"
+        " AND n.opened AND n.upload IS NULL AND n.fingerprint != ?3"
+        " AND (SELECT COUNT(DISTINCT grid) FROM scans WHERE fingerprint IN (n.fingerprint, ?3)) = 1"
+        " WHERE n.client = ?1 AND n.name = ?2",
+        (client, name, fingerprint, STILL_OPEN_SECONDS),
+    ).fetchone()
+    return row[0] if row else 0
 
 
 def _stage(connection: sqlite3.Connection, client: str, fingerprint: str) -> Stage | None:

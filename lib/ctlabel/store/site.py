@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -107,6 +108,11 @@ class Site:
         meant = self.openings.meant_by(client, name)
         if meant is None or not (meant.opened or submitting):
             return name, self.studies.volume(name)
+        if submitting and meant.ambiguous_until > time.time():
+            raise Refusal(
+                f"Two different scans were opened as {name} under this client id, so your label could be for either. "
+                "Save your segmentation to a file, put your name in Client ID, and open the study again."
+            )
         volume = None
         with contextlib.suppress(NotFound):
             volume = self.studies.volume(meant.study)
@@ -114,6 +120,7 @@ class Site:
             return meant.study, volume
         if (meant.opened or not volume) and (moved := self.studies.holding(meant.fingerprint)):
             return moved
+        self.openings.give_up(client, meant.fingerprint)
         raise Refusal(
             f"The image of {meant.study} was {'replaced' if volume else 'removed'} after you opened it, so your label "
             "may not fit. Save your segmentation to a file, then open the study again."

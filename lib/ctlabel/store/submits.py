@@ -13,7 +13,7 @@ from ctlabel.store.entries import Entry
 from ctlabel.store.grades import interpret_grades
 from ctlabel.store.labels import Labels
 from ctlabel.store.openings import Opening, Openings
-from ctlabel.store.overlaps import Form
+from ctlabel.store.overlaps import Form, Overlaps
 from ctlabel.store.rules import LOST, NOT_ANNOTATED, UNCHANGED, UNNAMED, Interpretation, interpret
 from ctlabel.structures import BOXED, BOXES, is_lesion
 
@@ -125,13 +125,23 @@ class Submits:
         After a session on a local scan, an upload and a submit may follow from the same viewer, or from one that
         loaded the scan again and ran nothing. Only the first has anything of what was served.
         """
-        opening = self._openings.get(client, volume, segments.values())
-        if opening.stage == "uploaded" and any(segments.values()):
-            served = ((name, base.shown) for name, bases in opening.bases.items() for base in bases)
-            if not any(shown.overlap(segments.get(name, EMPTY)) for name, shown in served):
-                self._openings.end(client, volume)
-                return replace(opening, bases={})
-        return opening
+        opening = self._openings.get(client, volume, lambda: _stand_ins(segments))
+        if opening.stage != "uploaded":
+            return opening
+        served = [(name, base.shown) for name, bases in opening.bases.items() for base in bases if base.shown]
+        has_a_trace = any(2 * shown.overlap(segments.get(name, EMPTY)) > shown.count for name, shown in served)
+        # Deleting what a search found, and submitting nothing else, leaves no trace either.
+        only_deleted = not any(segments.values()) and all(is_lesion(name) for name, _ in served)
+        if has_a_trace or only_deleted:
+            return opening
+        self._openings.end(client, volume)
+        return replace(opening, bases={})
+
+
+def _stand_ins(segments: Mapping[str, Mask]) -> list[Mask]:
+    """List the masks that a result could be, if it came back unedited."""
+    overlaps = Overlaps(segments, {}, "flat")
+    return [*segments.values(), *(overlaps.uncovered(name, None) for name in segments)]
 
 
 def _check_says_something(meanings: Mapping[str, Interpretation], advice: str) -> None:

@@ -48,6 +48,7 @@ def install(api: FastAPI, app: "CtLabelApp") -> None:
     api.add_exception_handler(Refusal, _refused)
     api.add_exception_handler(NotWritten, _not_written)
     api.add_exception_handler(HTTPException, _unreadable)
+    api.add_exception_handler(OSError, _full_disk)
     api.add_exception_handler(Exception, _failed)
     # add_middleware refuses a started app. This list also drops the stock CORS, which echoes any origin.
     api.user_middleware = [Middleware(Guard, conf=app.settings, login=settings.MONAI_LABEL_AUTH_ENABLE)]
@@ -71,7 +72,11 @@ async def _unreadable(request: Request, error: Any) -> Response:
     return await http_exception_handler(request, error)
 
 
+async def _full_disk(request: Request, error: Exception) -> JSONResponse:
+    if not is_full_disk(error):
+        raise error
+    return await _not_written(request, error)
+
+
 async def _failed(request: Request, error: Exception) -> JSONResponse:
-    if is_full_disk(error):
-        return await _not_written(request, error)
     return JSONResponse({"detail": f"The server failed with {type(error).__name__}; its log has the details."}, 500)

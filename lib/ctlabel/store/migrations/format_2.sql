@@ -129,14 +129,15 @@ CREATE TABLE names (
     study TEXT NOT NULL,
     upload TEXT,  -- the folder under cache/open/, while the scan is private
     opened INTEGER NOT NULL,  -- 0 if the client only named the study in a request
+    ambiguous_until REAL NOT NULL,  -- while another viewer with this client id may mean another scan by the name
     time REAL NOT NULL,
     PRIMARY KEY (client, name)
 );
 INSERT INTO names
-SELECT client, study, coalesce(nullif(l.fingerprint, ''), s.fingerprint), study, NULL, 0, opened
+SELECT client, study, coalesce(nullif(l.fingerprint, ''), s.fingerprint), study, NULL, 0, 0, opened
 FROM leases l JOIN studies s ON s.id = study WHERE s.fingerprint IS NOT NULL;
 INSERT OR REPLACE INTO names
-SELECT client, name, fingerprint, study, NULL, 1, strftime('%s', 'now')
+SELECT client, name, fingerprint, study, NULL, 1, 0, strftime('%s', 'now')
 FROM aliases JOIN studies ON id = study WHERE fingerprint IS NOT NULL;
 DROP TABLE aliases;
 ALTER TABLE leases DROP COLUMN fingerprint;

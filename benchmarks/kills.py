@@ -1,6 +1,8 @@
 """Kills the server at random moments while two annotators save, and checks every label that it acknowledged."""
 
 import http.client
+import multiprocessing
+import os
 import sys
 import tempfile
 import threading
@@ -10,16 +12,40 @@ from pathlib import Path
 
 import numpy as np
 
+from ctlabel.server.launch import serve
 from ctlabel.store.site import Site
 from tests.support.scans import SHAPE, small_scan, write
-from tests.support.servers import Server, Slicer
+from tests.support.servers import Server, Slicer, answers, wait_for
 
 
-def kill_during_saves(kills: int, folder: Path) -> tuple[int, int]:
+class ForkedServer(Server):
+    """`ctlabel serve`, forked from a process that has only done its imports, which take most of a start."""
+
+    def start(self) -> "ForkedServer":
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(["ctlabel.server.launch", "ctlabel.server.app"])
+        self.forked = context.Process(target=_serve, args=(str(self.studies), self.port, self.log))
+        self.forked.start()
+        wait_for(lambda: answers(self.url), 180, "the server")
+        return self
+
+    def kill(self) -> None:
+        self.forked.kill()
+        self.forked.join()
+
+
+def _serve(studies: str, port: int, log: Path) -> None:
+    with log.open("ab") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    serve(studies, "127.0.0.1", port, [("retrain_after", "0"), ("models", "lung")])
+
+
+def kill_during_saves(kills: int, folder: Path, launcher: type[Server] = Server) -> tuple[int, int]:
     """How many submits were acknowledged, and how many of those are not in the store, voxel for voxel."""
     scan = small_scan()
     write(scan, folder / "studies" / "a.nii.gz")
-    server = Server(folder / "studies", folder / "log", retrain_after=0, models="lung")
+    server = launcher(folder / "studies", folder / "log", retrain_after=0, models="lung")
     acknowledged: list[np.ndarray] = []
 
     def save_until_killed(seed: int, saving: threading.Event) -> None:
@@ -52,10 +78,10 @@ def kill_during_saves(kills: int, folder: Path) -> tuple[int, int]:
 
 
 if __name__ == "__main__":
-    count = int(sys.argv[1]) if len(sys.argv) > 1 else 50
+    count = int(sys.argv[1]) if len(sys.argv) > 1 else 200
     with tempfile.TemporaryDirectory() as scratch:
         print(
             "{} kills, each followed by a restart: {} submits acknowledged, {} lost".format(
-                count, *kill_during_saves(count, Path(scratch))
+                count, *kill_during_saves(count, Path(scratch), ForkedServer)
             )
         )

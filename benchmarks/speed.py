@@ -3,7 +3,6 @@
 import shutil
 import statistics
 import tempfile
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +17,7 @@ import torch
 from lungmask import LMInferer
 from lungmask.resunet import UNet
 
-from benchmarks.timing import seconds_of
+from benchmarks.timing import peak_gb, seconds_of
 from ctlabel.imaging.grid import Grid
 from ctlabel.imaging.reading import read_volume
 from ctlabel.imaging.resampling import resample
@@ -44,17 +43,9 @@ def lungmask_seconds(image: sitk.Image, folder: Path) -> float:
 
 def measure(request: Callable[[], object], server: Server, repeats: int = 3) -> tuple[float, float]:
     """The median seconds of warm requests, and the server's peak memory in GB over those and the first."""
-    process, peak, done = psutil.Process(server.process.pid), 0, threading.Event()
-
-    def watch() -> None:
-        nonlocal peak
-        while not done.wait(0.02):
-            peak = max(peak, process.memory_info().rss)
-
-    threading.Thread(target=watch, daemon=True).start()
-    times = [seconds_of(request) for _ in range(repeats + 1)]
-    done.set()
-    return statistics.median(times[1:]), peak / 1e9
+    times: list[float] = []
+    peak = peak_gb(lambda: times.extend(seconds_of(request) for _ in range(repeats + 1)), server.process.pid)
+    return statistics.median(times[1:]), peak
 
 
 def info_seconds_under_load(server: Server, study: str) -> list[float]:

@@ -1,7 +1,7 @@
 """Several annotators do things in any order, and three promises hold throughout.
 
-Every acknowledged revision stays readable. After a submit, what the annotator sees is current, or the reply says that it
-is not and how to make it so. No lesion is called absent without evidence.
+Every acknowledged revision stays readable. After a submit, what the annotator sees is current, or the reply says that
+it is not and how to make it so. No lesion is called absent without evidence.
 """
 
 import shutil

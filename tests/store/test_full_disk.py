@@ -1,4 +1,4 @@
-"""Every writer on a disk that takes only so many bytes of a file. What is not whole is neither kept nor acknowledged."""
+"""Every writer on a disk that takes only so many bytes of a file. A cut file is neither kept nor acknowledged."""
 
 import errno
 import io

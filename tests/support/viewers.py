@@ -32,7 +32,7 @@ def with_fixed_models(studies, **conf):
 
 
 class Viewer:
-    """`segments` are in Slicer's order. As there, a result replaces its own segments, and a stroke takes from others."""
+    """`segments` are in Slicer's order. A result replaces its own segments, and a stroke takes from the others."""
 
     def __init__(self, client, folder, name="user-xyz"):
         self.client, self.folder, self.name = client, folder, name

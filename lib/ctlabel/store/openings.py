@@ -132,7 +132,7 @@ class Openings:
             _open(connection, client, volume.fingerprint, True, "open")
 
     def get(self, client: str, volume: Volume, stand_ins: Callable[[], Iterable[Mask]] = list) -> Opening:
-        """Read an opening with its masks. If a file is lost, one of `stand_ins` with the same digest takes its place."""
+        """Read an opening with its masks. For a lost file, one of `stand_ins` with the same digest will do."""
         scan = (client, volume.fingerprint)
         with self._index.connection() as connection:
             query = "SELECT opened, stage, doubt FROM openings WHERE client = ? AND fingerprint = ?"
@@ -233,7 +233,7 @@ def _name(connection: sqlite3.Connection, client: str, name: str, scan: Name) ->
 
 
 def _ambiguous_until(connection: sqlite3.Connection, client: str, name: str, fingerprint: str) -> float:
-    """Return until when a label under this name could be meant for another scan on the same grid, that is still open."""
+    """Return until when a label under this name could be meant for another open scan on the same grid."""
     row = connection.execute(
         "SELECT max(n.ambiguous_until, coalesce(o.active + ?4, 0)) FROM names n"
         " LEFT JOIN openings o ON o.client = n.client AND o.fingerprint = n.fingerprint AND o.stage != 'submitted'"

@@ -88,6 +88,7 @@ class Annotating(RuleBasedStateMachine):
     @rule(who=people, x=st.integers(13, 17))
     def click(self, who, x):
         person = self.people[who % self.count].click(x, 9, 8)
+        person.has_seen.add(("lung_nodule", person.segments["lung_nodule"].digest))
         label = self.labels_of(person.scan).get("lung_nodule")
         if label and not self.site.labels.mask(label) - person.segments["lung_nodule"]:
             self.note_loaded(person, ["lung_nodule"])

@@ -23,6 +23,7 @@ MASKS = {
     "lung_nodule": block((4, 6), (5, 8), (3, 6)) | block((4, 6), (3, 5), (16, 18)),
     "Old scar": block((7, 9), (9, 12), (2, 4)),
 }
+BODY = block((0, 12), (1, 15), (0, 19))
 
 
 @pytest.fixture(scope="module")
@@ -98,6 +99,26 @@ def test_overlapping_segments_keep_their_overlap(client, slicer, site, tmp_path)
     submit(client, slicer, tmp_path / "label.seg.nrrd")
     assert b"dimension: 4" in (tmp_path / "label.seg.nrrd").read_bytes()
     assert stored(site) == MASKS
+
+
+@pytest.mark.parametrize("extension", [".nii.gz", ".seg.nrrd"])
+def test_a_body_contour_hides_nothing_and_changes_nothing(client, slicer, site, tmp_path, extension):
+    site.import_segments("a", {"Body": BODY}, author="clinician", source="test")
+    show_saved(client, slicer, site, tmp_path)
+    counts = slicer("counts")
+    assert (counts["lung_nodule"], counts["Body"] > 0) == (MASKS["lung_nodule"].count, True)
+    assert submit(client, slicer, tmp_path / f"label{extension}") == {}
+    assert stored(site) == {**MASKS, "Body": BODY}
+
+
+def test_slicer_reads_the_layers_of_a_saved_seg_nrrd(client, slicer, site, tmp_path):
+    masks = {**MASKS, "Body": BODY}
+    site.import_segments("a", masks, author="clinician", source="test", form="exact")
+    params = {"params": json.dumps({"client_id": "ann", "result_extension": ".seg.nrrd"})}
+    (tmp_path / "got.seg.nrrd").write_bytes(client.post("/infer/saved?image=a&output=image", data=params).content)
+    slicer("load_segmentation", tmp_path / "got.seg.nrrd")
+    assert {name: count for name, count in slicer("counts").items() if count} == {n: m.count for n, m in masks.items()}
+    assert submit(client, slicer, tmp_path / "label.seg.nrrd") == {}
 
 
 def test_deleting_the_nodule_segment_records_it_absent_and_leaves_the_lungs(client, slicer, site, tmp_path):

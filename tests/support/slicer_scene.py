@@ -33,6 +33,11 @@ class Scene:
             self._load(result, "vtkMRMLLabelMapVolumeNode"), self.node, _strings(names)
         )
 
+    def load_segmentation(self, path):
+        storage = self.scene.AddNewNodeByClass("vtkMRMLSegmentationStorageNode")
+        storage.SetFileName(path)
+        assert storage.ReadData(self.node)
+
     def delete(self, name):
         self.node.GetSegmentation().RemoveSegment(name)
 

@@ -20,6 +20,9 @@ from ctlabel.store.mask_files import MaskFiles, digest_in, file_name
 BASE_SECONDS = 30 * 24 * 3600
 STILL_OPEN_SECONDS = 12 * 3600  # for so long, a client without a name may have an earlier opening on another screen
 MODEL_RESULTS_COMPARED = 6
+# How many bases of the same origin stay when a new one comes. Each click's answer replaces the last, and each submit
+# reads all that stay.
+_KEPT_BEFORE = {"clicks": 0, "submit": 2, "saved": 2}
 
 # Slicer's plugin 0.8.5 runs models on a local scan in a session ("trying"), and uploads the scan again just before it
 # submits ("uploaded"). Later plugins upload it once, before the first model, which simply opens it.
@@ -218,9 +221,12 @@ def _add_bases(
         (*scan, study, now),
     )
     for structure, base in bases.items():
-        if base.origin == "clicks":  # each click's answer replaces the last
-            query = "DELETE FROM bases WHERE client = ? AND fingerprint = ? AND structure = ? AND origin = 'clicks'"
-            connection.execute(f"{query} AND NOT earlier", (*scan, structure))
+        if base.origin in _KEPT_BEFORE:
+            connection.execute(
+                "DELETE FROM bases WHERE id IN (SELECT id FROM bases WHERE client = ? AND fingerprint = ?"
+                " AND structure = ? AND origin = ? AND NOT earlier ORDER BY id DESC LIMIT -1 OFFSET ?)",
+                (*scan, structure, base.origin, _KEPT_BEFORE[base.origin]),
+            )
         facts = (structure, base.origin, base.name, base.revision, base.coverage, base.slices)
         files = (file_name(base.mask, fingerprint), file_name(base.shown, fingerprint))
         query = "INSERT INTO bases VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, ?)"

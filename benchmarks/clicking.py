@@ -6,7 +6,7 @@ import numpy as np
 
 from ctlabel.imaging.volume import Volume
 from ctlabel.metrics.overlap import dice
-from ctlabel.pipelines.common.weights import Weights
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.nodule.outliner import outline
 from recipes.nodule_data import Crop
 

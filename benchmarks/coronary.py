@@ -8,8 +8,8 @@ import numpy as np
 from ctlabel.engine.engine import Engine
 from ctlabel.engine.registry import PIPELINES
 from ctlabel.metrics.overlap import centreline_dice, dice, hd95_mm
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.pipeline import Case
-from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.coronary import crf, crf_worker
 from ctlabel.pipelines.coronary.network import vessel_chances
 from ctlabel.pipelines.coronary.pipeline import CoronaryLearner, segment_arteries

@@ -28,10 +28,17 @@ def without_the_hila(labels: np.ndarray, chest: Chest) -> np.ndarray:
     return np.where(dilate(chest.truth["bronchi"], 20, chest.volume.grid.spacing_kji), 0, labels).astype(np.uint8)
 
 
+def both(labels: np.ndarray, chest: Chest) -> np.ndarray:
+    return with_main_bronchi(without_the_hila(labels, chest), chest)
+
+
 @dataclass(frozen=True)
 class Outcome:
+    """`bronchi` is the part of `wrong_before` and of `wrong_after` that lies in the main bronchi."""
+
     wrong_before: int
     wrong_after: int
+    bronchi: tuple[int, ...]
     source: str
     progress_seen: list[int]
     seconds: float
@@ -68,6 +75,7 @@ def follow_convention(
         wrong = (int(np.sum(labels != wanted)) for labels in (before, after))
         return Outcome(
             *wrong,
+            tuple(int(np.sum((labels != wanted) & unseen_chest.truth["bronchi"])) for labels in (before, after)),
             slicer.reply["source"],
             progress,
             time.monotonic() - started,
@@ -76,11 +84,11 @@ def follow_convention(
 
 
 if __name__ == "__main__":
-    for chosen in (with_main_bronchi, without_the_hila):
+    for chosen in (with_main_bronchi, without_the_hila, both):
         with tempfile.TemporaryDirectory() as scratch:
             outcome = follow_convention(chosen, Path(scratch), (1.5, 1.5, 2.5))
         print(
             f"{chosen.__name__}: {outcome.wrong_before} wrong voxels, then {outcome.wrong_after},"
-            f" in {outcome.seconds:.0f} s"
+            f" of which in the bronchi {outcome.bronchi}; {outcome.seconds:.0f} s"
         )
         print(f"  {outcome.verdict}", flush=True)

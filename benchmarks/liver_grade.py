@@ -9,11 +9,11 @@ import numpy as np
 from skimage.filters import gabor
 
 from benchmarks.timing import seconds_of
-from ctlabel.engine.grade_evaluation import evaluate_grade
 from ctlabel.engine.registry import PIPELINES
 from ctlabel.engine.training import carry_out, run_to_do
+from ctlabel.grading.evaluation import evaluate_grade
 from ctlabel.metrics.grades import GradeScores
-from ctlabel.pipelines.common.stored_examples import StoredExample
+from ctlabel.networks.stored_examples import StoredExample
 from ctlabel.pipelines.liver import msdnp
 from ctlabel.pipelines.liver.comparison import scores_with_folds_by_region
 from ctlabel.pipelines.liver.grading import textures

@@ -4,8 +4,8 @@ import time
 from dataclasses import asdict, replace
 
 from benchmarks.lung_scoring import HEADER, scores, table_row
-from ctlabel.pipelines.common.training import Budget
-from ctlabel.pipelines.common.weights import Weights
+from ctlabel.networks.training import Budget
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.lung.fitting import GAN_BUDGET_SHARE, fit_unet
 from ctlabel.pipelines.lung.pipeline import LungLearner
 from ctlabel.pipelines.lung.slices import Design

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from ctlabel.metrics.overlap import dice
-from ctlabel.pipelines.common.weights import Weights
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.lung.classical import Thresholded, threshold, threshold_on_grid
 from ctlabel.pipelines.lung.pipeline import LungLearner
 from ctlabel.pipelines.lung.refinement import merge, run_unet

@@ -14,13 +14,13 @@ from ctlabel.engine.engine import Engine
 from ctlabel.engine.evaluation import balls
 from ctlabel.engine.registry import PIPELINES
 from ctlabel.imaging.grid import grown
-from ctlabel.imaging.mask import Mask, separate
+from ctlabel.imaging.mask import Mask, flatten, separate
 from ctlabel.imaging.measuring import measure_lesion
 from ctlabel.imaging.morphology import dilate, erode, largest_component
 from ctlabel.imaging.volume import Volume
 from ctlabel.metrics import froc
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.pipeline import Case
-from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.lymph_node import candidates
 from ctlabel.pipelines.lymph_node.network import node_chances
 from ctlabel.pipelines.lymph_node.pipeline import MIN_CONFIDENCE, LymphNode
@@ -85,7 +85,8 @@ def with_lumps(patient: str, lungs: np.ndarray, rng: np.random.Generator, *, sha
 
 
 def case_of(volume: Volume, organ_weights: Weights) -> Case:
-    lungs, organs = Engine().run("lung", volume).upright_labels, MediastinumLearner().segment(volume, organ_weights)
+    lungs = Engine().run("lung", volume).upright_labels
+    organs, _ = flatten(MediastinumLearner().segment(volume, organ_weights), volume.hu.shape)
     return Case(
         volume, {"right_lung": lungs == 1, "left_lung": lungs == 2, **{n: organs == v for v, n in enumerate(ORGANS, 1)}}
     )

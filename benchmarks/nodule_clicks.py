@@ -5,7 +5,7 @@ import numpy as np
 from benchmarks.clicking import click_dice, crop_dice
 from ctlabel.imaging.mask import Mask
 from ctlabel.metrics.confidence import mean_over_patients
-from ctlabel.pipelines.common.weights import Weights
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.nodule.findings import solidity
 from ctlabel.pipelines.nodule.learner import NoduleLearner
 from recipes.nodule_data import crops, scan_nodules

@@ -13,8 +13,8 @@ from ctlabel.imaging.morphology import dilate, erode
 from ctlabel.imaging.resampling import resample
 from ctlabel.imaging.volume import Volume
 from ctlabel.metrics import froc
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.pipeline import Case
-from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.nodule.learner import MIN_CONFIDENCE, NoduleLearner
 from ctlabel.reports.evaluation import write_froc_plot
 from recipes.nodule import trained_screen

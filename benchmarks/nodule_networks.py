@@ -5,8 +5,8 @@ import time
 import torch
 
 from benchmarks.clicking import crop_dice
-from ctlabel.pipelines.common.training import Budget
-from ctlabel.pipelines.common.weights import Weights
+from ctlabel.networks.training import Budget
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.nodule.networks import ARCHITECTURES, unet
 from ctlabel.pipelines.nodule.outliner import CHANNELS
 from ctlabel.pipelines.nodule.outliner_fitting import fit_outliner

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ctlabel.metrics.overlap import dice
-from ctlabel.pipelines.common.weights import Weights
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.heart.fitting import as_weights, from_weights
 from ctlabel.pipelines.heart.landmarks import mask_of
 from ctlabel.pipelines.heart.pipeline import HeartLearner, find_heart
@@ -25,10 +25,8 @@ def network() -> None:
     for patient in HELD_OUT:
         volume, masks = labelled_scan(patient)
         for learner in (MediastinumLearner(), LiverLearner()):
-            labels = learner.segment(volume, only(weights, learner.learns))
-            print(
-                patient, {organ: round(dice(labels == v, masks[organ]), 3) for v, organ in enumerate(learner.learns, 1)}
-            )
+            found = learner.segment(volume, only(weights, learner.learns))
+            print(patient, {n: round(dice(mask.full(volume.hu.shape), masks[n]), 3) for n, mask in found.items()})
 
 
 def shape_model() -> None:

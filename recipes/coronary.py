@@ -1,9 +1,9 @@
 """Rebuilds the shipped coronary weights from synthetic angiograms: python -m recipes.coronary"""
 
 from ctlabel.imaging.resampling import resample
+from ctlabel.networks.stored_examples import stored_examples
+from ctlabel.networks.training import Budget
 from ctlabel.pipelines.common.pipeline import Example
-from ctlabel.pipelines.common.stored_examples import stored_examples
-from ctlabel.pipelines.common.training import Budget
 from ctlabel.pipelines.coronary.network import coronary_example
 from ctlabel.pipelines.coronary.pipeline import CoronaryLearner
 from ctlabel.pipelines.coronary.region import heart_region

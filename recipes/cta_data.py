@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from ctlabel.imaging.resampling import resample, straight_grid
-from ctlabel.pipelines.common.stored_examples import stored_examples
+from ctlabel.networks.stored_examples import stored_examples
 from ctlabel.pipelines.lung.classical import threshold
 from ctlabel.synthetic.cta import Cta, synthetic_cta
 from recipes.lung import HELD_OUT, TRAINING

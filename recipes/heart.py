@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ctlabel.imaging.volume import Volume
-from ctlabel.pipelines.common.contrast import without_contrast
+from ctlabel.networks.contrast import without_contrast
+from ctlabel.networks.stored_examples import stored_examples
 from ctlabel.pipelines.common.pipeline import Example
-from ctlabel.pipelines.common.stored_examples import stored_examples
 from ctlabel.pipelines.heart.fitting import as_weights, fit_model, heart_example
 from ctlabel.pipelines.heart.search import ActiveShapeModel
 from ctlabel.synthetic.chest import synthetic_chest

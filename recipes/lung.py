@@ -13,9 +13,9 @@ from scipy import ndimage
 
 from ctlabel.imaging.reading import read_volume
 from ctlabel.imaging.volume import Volume
+from ctlabel.networks.stored_examples import stored_examples
+from ctlabel.networks.training import Budget
 from ctlabel.pipelines.common.pipeline import Example
-from ctlabel.pipelines.common.stored_examples import stored_examples
-from ctlabel.pipelines.common.training import Budget
 from ctlabel.pipelines.lung.classical import threshold, threshold_on_grid
 from ctlabel.pipelines.lung.examples import diseased_example, labelled_example
 from ctlabel.pipelines.lung.fitting import fit_unet

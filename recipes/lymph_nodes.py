@@ -11,11 +11,11 @@ import numpy as np
 
 from ctlabel.engine.engine import Engine
 from ctlabel.engine.registry import PIPELINES
-from ctlabel.pipelines.common.contrast import without_contrast
+from ctlabel.networks.contrast import without_contrast
+from ctlabel.networks.stored_examples import stored_examples
+from ctlabel.networks.training import Budget
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.pipeline import Case, Example
-from ctlabel.pipelines.common.stored_examples import stored_examples
-from ctlabel.pipelines.common.training import Budget
-from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.lymph_node.examples import inserted_example, node_example, tissue_example
 from ctlabel.pipelines.lymph_node.fitting import fit_views
 from ctlabel.pipelines.lymph_node.search import Search, search_of

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import torch
 
-from ctlabel.pipelines.common.training import Budget
-from ctlabel.pipelines.common.weights import Weights
+from ctlabel.networks.training import Budget
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.nodule import outliner, screening
 from ctlabel.pipelines.nodule.networks import Screen, unet
 from ctlabel.pipelines.nodule.outliner_fitting import fit_outliner

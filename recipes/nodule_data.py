@@ -10,8 +10,8 @@ import numpy as np
 
 from ctlabel.imaging.reading import read_volume
 from ctlabel.imaging.volume import Volume
+from ctlabel.networks.stored_examples import stored_examples
 from ctlabel.pipelines.common.pipeline import Example
-from ctlabel.pipelines.common.stored_examples import stored_examples
 from ctlabel.pipelines.lung.classical import threshold, to_scan_grid
 from ctlabel.pipelines.nodule.examples import lung_example, nodule_example
 from recipes.public_data import CHEST_PATIENTS, DATA, WORK, chest_scan, upright_labels

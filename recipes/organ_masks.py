@@ -15,7 +15,7 @@ from ctlabel.imaging.morphology import closing, dilate, largest_component, openi
 from ctlabel.imaging.reading import read_volume
 from ctlabel.imaging.resampling import resample, resample_labels, straight_grid
 from ctlabel.imaging.volume import AIR_HU, Volume
-from ctlabel.pipelines.common.stored_examples import stored_examples
+from ctlabel.networks.stored_examples import stored_examples
 from ctlabel.pipelines.lung.classical import threshold
 from ctlabel.synthetic.shapes import Space
 from recipes.public_data import CHEST_PATIENTS, DATA, WORK, chest_scan

@@ -5,12 +5,17 @@ patients that it has not seen, and then trained a little further with them.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
-from ctlabel.pipelines.common.organs.fitting import FRESH_RATE, fit_organs, organ_example
+from ctlabel.networks.examples import examples_of as network_examples
+from ctlabel.networks.fitting import FRESH_RATE, fit_segmentation
+from ctlabel.networks.plan import Plan
+from ctlabel.networks.stored_examples import stored_examples
+from ctlabel.networks.training import Budget
+from ctlabel.networks.weights import Weights
+from ctlabel.pipelines.common.organ_variations import vary_organs
 from ctlabel.pipelines.common.pipeline import Example, Truth
-from ctlabel.pipelines.common.stored_examples import stored_examples
-from ctlabel.pipelines.common.training import Budget
-from ctlabel.pipelines.common.weights import Weights
 from ctlabel.synthetic.chest import synthetic_chest
 from recipes.lung import HELD_OUT
 from recipes.organ_masks import GUIDES, ORGANS, labelled_scan
@@ -18,6 +23,8 @@ from recipes.public_data import PIPELINE_FOLDER, WORK
 
 STEPS, MORE_STEPS, LAST_STEPS = 3600, 2600, 600
 MODELS = {"mediastinum": ORGANS[:4], "liver": ORGANS[4:]}
+PLAN = Plan(tuple(ORGANS))
+fit = partial(fit_segmentation, vary=partial(vary_organs, ORGANS))
 
 
 def example_of(name: str) -> Example:
@@ -27,7 +34,7 @@ def example_of(name: str) -> Example:
         else:
             chest = synthetic_chest(int(name.removeprefix("synthetic-")))
             volume, masks = chest.volume, chest.truth
-        return [organ_example(volume, {organ: Truth(masks[organ]) for organ in ORGANS}, ORGANS)]
+        return network_examples(volume, {organ: Truth(masks[organ]) for organ in ORGANS}, PLAN)
 
     return stored_examples(WORK / "organ-examples" / name, make)[0]
 
@@ -38,20 +45,20 @@ def examples_of(names: Sequence[str]) -> list[Example]:
 
 def without_held_out() -> Weights:
     examples = examples_of([name for name in GUIDES if name not in HELD_OUT])
-    first = fit_organs(examples, ORGANS, None, Budget(steps=STEPS, checkpoints=WORK / "organ-checkpoints"), FRESH_RATE)
+    first = fit(examples, PLAN, Budget(steps=STEPS, checkpoints=WORK / "organ-checkpoints"))
     again = Budget(steps=MORE_STEPS, seed=2, checkpoints=WORK / "organ-checkpoints" / "again")
-    return fit_organs(examples, ORGANS, first, again, FRESH_RATE)
+    return fit(examples, PLAN, again, start=first, rate=FRESH_RATE)
 
 
 def only(weights: Weights, organs: Sequence[str]) -> Weights:
     rows = slice(8 * ORGANS.index(organs[0]), 8 * ORGANS.index(organs[-1]) + 8)
     tensors = {name: t[rows].clone() if ".classify." in name else t for name, t in weights.tensors.items()}
-    return Weights(tensors, {"organs": list(organs)})
+    return Weights(tensors, replace(PLAN, structures=tuple(organs)).as_settings())
 
 
 def main() -> None:
     budget = Budget(steps=LAST_STEPS, seed=1, checkpoints=WORK / "organ-checkpoints" / "last")
-    weights = fit_organs(examples_of([*GUIDES, *HELD_OUT]), ORGANS, without_held_out(), budget)
+    weights = fit(examples_of([*GUIDES, *HELD_OUT]), PLAN, budget, start=without_held_out())
     for model, organs in MODELS.items():
         only(weights, organs).save(PIPELINE_FOLDER / model / "weights.safetensors")
 

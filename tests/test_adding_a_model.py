@@ -20,7 +20,7 @@ print(ctlabel.predict("bone", "studies/0.nrrd", studies="studies").version)
 
 def test_the_page_gives_a_model_that_retrains(tmp_path):
     page = (REPOSITORY / "docs" / "adding-a-model.md").read_text(encoding="utf-8")
-    structure, pipeline, recipe = re.findall(r"```(?:python|text)\n(.*?)```", page, re.DOTALL)
+    structure, pipeline, recipe = re.findall(r"```(?:python|toml)\n(.*?)```", page, re.DOTALL)
     package = shutil.copytree(
         REPOSITORY / "lib" / "ctlabel", tmp_path / "ctlabel", ignore=shutil.ignore_patterns("*.safetensors")
     )
@@ -28,7 +28,7 @@ def test_the_page_gives_a_model_that_retrains(tmp_path):
     def edit(name, old, new):
         (package / name).write_text((package / name).read_text(encoding="utf-8").replace(old, new, 1), encoding="utf-8")
 
-    edit("structures.py", "STRUCTURES = (\n", f"STRUCTURES = (\n{structure}")
+    edit("catalog/structures.toml", "[coronary_artery]", f"{structure}\n[coronary_artery]")
     edit("engine/registry.py", "\nPIPELINES", "from ctlabel.pipelines.bone.pipeline import Bone\nPIPELINES")
     edit("engine/registry.py", "Lung(),", "Lung(), Bone(),")
     (package / "pipelines" / "bone").mkdir()

@@ -37,7 +37,7 @@ def test_an_installed_copy_predicts_and_serves(tmp_path, route):
     (packages / "dependencies.pth").write_text(site.getsitepackages()[0])
     found = subprocess.check_output([bin_folder / "python", "-c", "import ctlabel; print(ctlabel.__file__)"], text=True)
     assert Path(found.strip()).is_relative_to(packages)
-    assert (packages / "ctlabel" / "server" / "ohif" / "main.js").exists()
+    assert (packages / "ctlabel" / "server" / "viewer" / "ohif" / "main.js").exists()
 
     scan = write(chest().volume, tmp_path / "studies" / "ct.nii.gz")
     run(bin_folder / "ctlabel", "predict", "lung_nodule", scan, "-o", "out.nii.gz", cwd=tmp_path)

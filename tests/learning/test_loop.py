@@ -74,7 +74,7 @@ def test_a_kill_in_mid_training_changes_nothing_and_the_run_resumes(tmp_path):
         assert requests.post(f"{server.url}/train/lung").status_code == 409
         wait_for(lambda: list(site.state.glob("cache/checkpoints/*/[!.]*")), 300, "a checkpoint")
         (trainer,) = psutil.Process(server.process.pid).children()
-        assert trainer.nice() == 19
+        assert trainer.nice() == max(5, psutil.Process().nice())
     wait_for(lambda: not trainer.is_running() or trainer.status() == psutil.STATUS_ZOMBIE, 30, "the trainer to end too")
     assert (Versions(site).all("lung"), Versions(site).served("lung")) == ([], 0)
     with server:

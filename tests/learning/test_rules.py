@@ -4,12 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ctlabel.engine.registry import PIPELINES
+from ctlabel.engine.training import new_corrections
 from ctlabel.errors import Refusal
 from ctlabel.learning.appraisals import Appraisals
-from ctlabel.learning.planning import new_corrections
-from ctlabel.learning.promotion import HeldOutScore, judge
+from ctlabel.learning.planning import corrected_studies, labelled_studies
+from ctlabel.learning.promotion import Effort, HeldOutScore, Rules, judge
 from ctlabel.learning.selection import most_informative
-from ctlabel.learning.splits import place_patients, split_studies
+from ctlabel.learning.splits import place_patients, split_studies, stored_roles
 from ctlabel.learning.strategies import Chooser, next_unlabelled
 from ctlabel.pipelines.common.pipeline import Appraisal
 from ctlabel.store.bases import Base
@@ -69,7 +70,58 @@ def test_accepted_labels_alone_cannot_train(six):
 )
 def test_the_promotion_rule(corrected, accepted, promoted):
     scores = [HeldOutScore("a", "A", True, *corrected), HeldOutScore("b", "B", False, *accepted)]
-    assert judge(scores, 0.01)[0] is promoted
+    assert judge(scores, Rules(0.01), Effort())[0] is promoted
+
+
+def test_a_version_that_fails_one_patient_is_not_served_however_the_mean_rises():
+    scores = [HeldOutScore(f"s{n}", f"P{n}", True, 0.9, 0.99 if n else 0) for n in range(20)]
+    promoted, verdict = judge(scores, Rules(0.05), Effort())
+    assert (promoted, "s0 fell from 0.900 to 0.000" in verdict) == (False, True)
+
+
+def test_a_tiny_gain_does_not_pay_for_a_fall_on_accepted_labels():
+    scores = [HeldOutScore("a", "A", True, 0.95, 0.953), HeldOutScore("b", "B", False, 1, 0.96)]
+    assert judge(scores, Rules(0.05), Effort())[0] is False
+
+
+def test_the_verdict_names_the_metric_the_patients_the_steps_and_what_to_do():
+    scores = [HeldOutScore(name, name, True, 0.9503, 0.9509) for name in "ab"]
+    assert judge(scores, Rules(0.05), Effort(3, 3, 60))[1] == (
+        "Not served, as it is no better than the current model. On the corrected labels of 2 patients left out of "
+        "training, Dice went from 0.9503 to 0.9509. Training used 3 patients and made 3 steps in 60 s. "
+        "Give it more time with --seconds."
+    )
+
+
+@pytest.mark.parametrize(("score", "promoted"), [(0.1, False), (0.6, True)])
+def test_a_first_version_must_be_of_some_use(score, promoted):
+    assert judge([HeldOutScore("a", "A", True, 0, score)], Rules(0.05), Effort(), is_first=True)[0] is promoted
+
+
+def test_one_changed_voxel_is_no_correction_unless_it_follows_one(site):
+    voxel, wider = block((0, 1), (0, 1), (0, 1)), block((1, 9), (2, 12), (1, 9))
+    for study, edits in (("a", [MASK | voxel]), ("b", [wider, wider | voxel])):
+        volume = site.studies.volume(study)
+        site.openings.add_bases("ann", study, volume, {"right_lung": Base(MASK, "model", "lung x")})
+        for mask in edits:
+            site.submit(study, volume, {"right_lung": mask}, client="ann", author="ann")
+    assert corrected_studies(site, labelled_studies(site, LUNG)) == {"a": False, "b": True}
+
+
+def test_a_follow_up_of_a_trained_patient_never_judges_after_the_trained_scan_is_removed(six):
+    (six.folder / "patients.csv").write_text("study,patient\n" + "".join(f"{s},P{s}\n" for s in "abcde"))
+    roles = split_studies(six, "lung", dict.fromkeys("abcde", True), store=True)
+    trained = next(study for study in roles if roles[study] == "training")
+    (six.folder / f"{trained}.nii.gz").unlink()
+    six.studies.refresh()
+    assert stored_roles(six, "lung", {"f": f"P{trained}"})[f"P{trained}"] == "training"
+
+
+@given(st.permutations("abcde"))
+def test_most_patients_of_a_rarely_labelled_structure_train(order):
+    roles = place_patients(set(order), set(order), {}, [set(order), set(order[:3])])
+    assert [roles[patient] for patient in order[:3]].count("training") >= 2
+    assert list(roles.values()).count("held_out") == 2
 
 
 def test_only_corrections_count_toward_retraining(site):

@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 from ctlabel.learning.versions import Versions
-from ctlabel.pipelines.common.weights import Weights
+from ctlabel.networks.weights import Weights
 from tests.support.scans import chest, labelled_site
 from tests.support.servers import free_port
 

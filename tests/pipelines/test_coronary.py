@@ -11,9 +11,9 @@ from ctlabel.imaging.centrelines import centreline_length_mm
 from ctlabel.imaging.grid import Grid
 from ctlabel.imaging.volume import Volume
 from ctlabel.metrics.overlap import centreline_dice, dice
+from ctlabel.networks.training import Budget
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.pipeline import Case, Truth
-from ctlabel.pipelines.common.training import Budget
-from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.coronary import crf, crf_worker
 from ctlabel.pipelines.coronary.network import PATCH, patch_corner
 from ctlabel.pipelines.coronary.pipeline import CoronaryLearner, segment_arteries

@@ -6,7 +6,7 @@ from scipy.spatial.transform import Rotation
 import ctlabel
 from ctlabel.imaging.morphology import erode
 from ctlabel.metrics.overlap import dice
-from ctlabel.pipelines.common.weights import Weights
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.heart.fitting import from_weights
 from ctlabel.pipelines.heart.landmarks import directions, landmarks_of, mask_of
 from ctlabel.pipelines.heart.pipeline import HeartLearner

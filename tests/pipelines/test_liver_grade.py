@@ -6,8 +6,8 @@ from sklearn.svm import SVC
 
 from ctlabel.imaging.grid import Grid
 from ctlabel.metrics.grades import GradeScores
+from ctlabel.networks.training import Budget
 from ctlabel.pipelines.common.options import parse_options
-from ctlabel.pipelines.common.training import Budget
 from ctlabel.pipelines.common.transform import to_meta_tensor
 from ctlabel.pipelines.liver.chance import ChanceTest, bar_at
 from ctlabel.pipelines.liver.comparison import scores_with_folds_by_region

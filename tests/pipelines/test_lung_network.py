@@ -6,8 +6,8 @@ import torch
 
 from ctlabel.imaging.volume import volume_from_array
 from ctlabel.learning.versions import load_weights
+from ctlabel.networks.training import Budget
 from ctlabel.pipelines.common.pipeline import Case, Truth
-from ctlabel.pipelines.common.training import Budget
 from ctlabel.pipelines.common.transform import to_meta_tensor
 from ctlabel.pipelines.lung import features
 from ctlabel.pipelines.lung.pipeline import LungLearner, segment_lungs

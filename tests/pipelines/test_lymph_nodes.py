@@ -15,9 +15,9 @@ from ctlabel.imaging.mask import separate
 from ctlabel.imaging.measuring import measure_lesion
 from ctlabel.imaging.volume import Volume
 from ctlabel.metrics.overlap import dice
+from ctlabel.networks.training import Budget
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.pipeline import Case, Truth
-from ctlabel.pipelines.common.training import Budget
-from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.lymph_node.candidates import disc_filter, disc_response, node_candidates
 from ctlabel.pipelines.lymph_node.detection import find_nodes, outline
 from ctlabel.pipelines.lymph_node.examples import node_example

@@ -11,9 +11,9 @@ from ctlabel.imaging.mask import Mask, separate
 from ctlabel.imaging.volume import Volume
 from ctlabel.learning.versions import load_weights
 from ctlabel.metrics.overlap import dice
+from ctlabel.networks.training import Budget
 from ctlabel.pipelines.common.cubes import Cube, random_turn
 from ctlabel.pipelines.common.pipeline import Case, Truth
-from ctlabel.pipelines.common.training import Budget
 from ctlabel.pipelines.common.transform import to_array, to_meta_tensor
 from ctlabel.pipelines.nodule.findings import describe
 from ctlabel.pipelines.nodule.learner import NoduleLearner

@@ -12,10 +12,10 @@ from ctlabel.imaging.morphology import dilate, erode
 from ctlabel.imaging.reading import read_volume
 from ctlabel.imaging.volume import Volume
 from ctlabel.metrics.overlap import dice
-from ctlabel.pipelines.common.organs import network
+from ctlabel.networks import inference, unet
+from ctlabel.networks.training import Budget
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.pipeline import Case, Truth
-from ctlabel.pipelines.common.training import Budget
-from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.liver.regions import cut_regions, place_regions, slab_mean
 from ctlabel.pipelines.mediastinum.pipeline import ORGANS, MediastinumLearner
 from ctlabel.synthetic.liver import textured_liver
@@ -25,8 +25,8 @@ from tests.support.scans import array, chest, reoriented
 
 def test_folding_loses_nothing():
     x = torch.rand(2, 3, 4, 6, 8)
-    assert torch.equal(network.unfold(network.fold(x)), x)
-    assert torch.equal(network.fold(x)[1, 8 + 5, 1, 2, 3], x[1, 1, 3, 4, 7])
+    assert torch.equal(unet.unfold(unet.fold(x)), x)
+    assert torch.equal(unet.fold(x)[1, 8 + 5, 1, 2, 3], x[1, 1, 3, 4, 7])
 
 
 def test_the_organs_are_found_whatever_the_axis_order():
@@ -39,19 +39,35 @@ def test_the_organs_are_found_whatever_the_axis_order():
 
 
 def test_slabs_of_a_long_scan_join_up(monkeypatch):
-    hu, weights = network.coarse_scan(chest(3).volume)[0], Weights.load(MediastinumLearner.shipped)
-    whole = network.organ_chances(hu, weights) > 0.5
-    monkeypatch.setattr(network, "_SLAB", 48)
-    assert dice(network.organ_chances(hu, weights) > 0.5, whole) > 0.98
+    weights = Weights.load(MediastinumLearner.shipped)
+    whole = inference.predict(chest(3).volume, weights).probabilities > 0.5
+    monkeypatch.setattr(inference, "SLAB", 48)
+    assert dice(inference.predict(chest(3).volume, weights).probabilities > 0.5, whole) > 0.98
 
 
-def test_a_study_with_one_organ_labelled_teaches_it_and_spares_the_others():
-    scan, learner = chest(3), MediastinumLearner()
-    start, case = Weights.load(learner.shipped), Case(scan.volume)
-    wider = {"aorta": Truth(dilate(scan.truth["aorta"], 6, scan.volume.grid.spacing_kji) & ~scan.truth["heart"])}
-    weights = learner.fit(learner.prepare(case, wider, {}), start, {}, Budget(steps=25))
-    assert learner.score(case, wider, weights) > learner.score(case, wider, start) + 0.05
-    assert learner.score(case, {"heart": Truth(scan.truth["heart"])}, weights) > 0.85
+def retrained(start, case, truth, steps):
+    learner = MediastinumLearner()
+    settings = learner.planned({}, start, [(case, truth)])
+    return learner.fit(
+        learner.prepare(Case(case.volume, parent=start), truth, settings), start, settings, Budget(steps=steps)
+    )
+
+
+def test_a_correction_of_one_organ_carries_to_another_patient_and_spares_the_other_organs():
+    learner, cases = MediastinumLearner(), []
+    for scan in (chest(3), chest(1)):
+        wider = dilate(scan.truth["aorta"], 6, scan.volume.grid.spacing_kji) & ~scan.truth["heart"]
+        cases.append((Case(scan.volume), {"aorta": Truth(wider)}))
+    start, unseen = Weights.load(learner.shipped), cases[1][0].volume
+    accepted = {"heart": Truth(chest(3).truth["heart"], corrected=False)}
+    weights = retrained(start, cases[0][0], cases[0][1] | accepted, steps=90)
+    assert learner.score(*cases[1], weights) > learner.score(*cases[1], start) + 0.05
+    # A later run on another organ keeps both the shipped trachea and the corrected aorta.
+    later = retrained(weights, cases[0][0], {"heart": Truth(chest(3).truth["heart"])}, steps=2)
+    shipped, first, second = (learner.segment(unseen, one) for one in (start, weights, later))
+    assert second["aorta"] == first["aorta"]
+    assert second["trachea"] == first["trachea"]
+    assert all(first[n].differences(shipped[n]) < 0.02 * shipped[n].count for n in ("heart", "trachea", "esophagus"))
 
 
 @pytest.mark.parametrize("model", ["mediastinum", "lymph_node", "heart"])

@@ -7,9 +7,8 @@ import pytest
 
 from benchmarks.liver_grade import write_cohort
 from ctlabel.engine.registry import PIPELINES
-from ctlabel.engine.training import carry_out
+from ctlabel.engine.training import carry_out, new_corrections
 from ctlabel.errors import Refusal
-from ctlabel.learning.planning import new_corrections
 from ctlabel.learning.versions import Versions
 from ctlabel.store.lab_table import read_labs
 from ctlabel.store.site import Site

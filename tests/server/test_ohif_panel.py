@@ -7,10 +7,10 @@ import pytest
 
 from ctlabel.imaging.dicom_ct import dicom_slices
 from ctlabel.learning.versions import Versions
+from ctlabel.networks.training import Budget
 from ctlabel.pipelines.common.options import parse_options
-from ctlabel.pipelines.common.training import Budget
 from ctlabel.pipelines.liver.grading import GradeLearner
-from ctlabel.server.local_pacs import as_bytes
+from ctlabel.server.viewer.local_pacs import as_bytes
 from ctlabel.store.site import Site
 from ctlabel.synthetic.liver import liver_texture, textured_liver
 from tests.support.browser import CHROMIUM, ohif_at

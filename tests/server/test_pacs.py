@@ -8,8 +8,8 @@ import pytest
 from ctlabel.errors import Refusal, Unavailable
 from ctlabel.imaging.dicom_ct import dicom_slices
 from ctlabel.imaging.mask import flatten
-from ctlabel.server import orthanc as orthanc_module
-from ctlabel.server.local_pacs import as_bytes, load_folder
+from ctlabel.server.viewer import orthanc as orthanc_module
+from ctlabel.server.viewer.local_pacs import as_bytes, load_folder
 from ctlabel.store.pacs import connection
 from ctlabel.store.pacs.outbox import send_waiting, waiting
 from ctlabel.store.site import Site

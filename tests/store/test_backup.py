@@ -11,7 +11,7 @@ import ctlabel
 from ctlabel.engine.registry import PIPELINES
 from ctlabel.errors import Damaged
 from ctlabel.learning.versions import Versions, load_weights
-from ctlabel.pipelines.common.weights import Weights
+from ctlabel.networks.weights import Weights
 from ctlabel.store.backup import back_up
 from ctlabel.store.checking import check_files
 from ctlabel.store.restoring import restore

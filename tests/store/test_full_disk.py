@@ -12,8 +12,8 @@ import torch
 from ctlabel.errors import NotWritten
 from ctlabel.imaging.reading import read_volume
 from ctlabel.imaging.writing import OUTPUT_EXTENSIONS, write_image
-from ctlabel.pipelines.common.stored_examples import stored_examples
-from ctlabel.pipelines.common.weights import Weights
+from ctlabel.networks.stored_examples import stored_examples
+from ctlabel.networks.weights import Weights
 from ctlabel.store import labels
 from tests.support.scans import SHAPE, block, small_scan, write
 from tests.support.servers import put_label

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ctlabel.errors import Refusal
+from ctlabel.grading.cohort import cohort_of
 from ctlabel.imaging.mask import EMPTY
-from ctlabel.learning.cohort import cohort_of
 from ctlabel.store.bases import Base
 from ctlabel.store.lab_table import read_labs
 from ctlabel.store.meld import HIGH, LOW, MEDIUM, LabValues, grade_of

@@ -15,8 +15,8 @@ import pytest
 import ctlabel
 from ctlabel.engine.registry import PIPELINES
 from ctlabel.engine.training import carry_out, run_to_do
+from ctlabel.grading.cohort import cohort_of
 from ctlabel.imaging.mask import EMPTY, visible_parts
-from ctlabel.learning.cohort import cohort_of
 from ctlabel.learning.splits import stored_roles
 from ctlabel.learning.versions import Versions
 from ctlabel.metrics.overlap import dice

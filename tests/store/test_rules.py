@@ -4,12 +4,12 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ctlabel.catalog.structures import BY_NAME
 from ctlabel.imaging.mask import EMPTY, Mask, flatten, visible_parts
 from ctlabel.store.bases import Base
 from ctlabel.store.conflicts import settle
 from ctlabel.store.revisions import Revision
 from ctlabel.store.rules import Interpretation, interpret
-from ctlabel.structures import BY_NAME
 from tests.support.scans import SHAPE, block, minus
 
 RIGHT, LEFT = block((1, 11), (2, 14), (1, 9)), block((1, 11), (2, 14), (9, 18))

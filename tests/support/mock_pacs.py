@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
-from ctlabel.server.local_pacs import as_bytes
+from ctlabel.server.viewer.local_pacs import as_bytes
 
 DICOM_JSON = "application/dicom+json; charset=utf-8"
 

@@ -11,8 +11,8 @@ import requests
 import SimpleITK as sitk
 
 from ctlabel.imaging.dicom_ct import dicom_slices
-from ctlabel.server.local_pacs import as_bytes
-from ctlabel.server.orthanc import Orthanc
+from ctlabel.server.viewer.local_pacs import as_bytes
+from ctlabel.server.viewer.orthanc import Orthanc
 from tests.support.needs import require
 
 

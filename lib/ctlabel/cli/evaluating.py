@@ -1,5 +1,6 @@
 """ctlabel evaluate."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -30,8 +31,11 @@ def evaluate(
     option: Options = None,
 ) -> None:
     """Score a model on the labelled patients that it was not trained on."""
+    from ctlabel.engine.engine import Engine
     from ctlabel.engine.evaluation import evaluate as score_scans
-    from ctlabel.engine.grade_evaluation import evaluate_grade
+    from ctlabel.engine.registry import pipeline_named
+    from ctlabel.engine.training import training_case
+    from ctlabel.grading.evaluation import evaluate_grade
     from ctlabel.reports.grading import HEADER, GradeEvaluation
     from ctlabel.store.site import Site
 
@@ -39,11 +43,16 @@ def evaluate(
         raise Refusal("Only liver_grade is evaluated with options; other models are scored as they are served.")
     site = Site(studies)
     site.refresh_if_reachable()
+    case_of = partial(training_case, Engine(site), site, pipeline_named(model, site))
     with progress_bar() as bar:
         task = bar.add_task(f"Scoring {model}", total=1)
         report = (
             evaluate_grade(
-                site, parse_pairs(option), version=version, report=lambda done: bar.update(task, completed=done)
+                site,
+                parse_pairs(option),
+                case_of,
+                version=version,
+                report=lambda done: bar.update(task, completed=done),
             )
             if model == "liver_grade"
             else score_scans(

@@ -78,6 +78,29 @@ def withdraw(
         say(f"{study}: {new.structure} is withdrawn, as revision {new.id}. `{undo}` undoes it.")
 
 
+def add_structure(
+    name: Annotated[str, typer.Argument(help="A structure of your own, or a built-in one to give aliases.")],
+    studies: Studies,
+    lesion: Annotated[bool, typer.Option("--lesion", help="A scan may have none, one or several.")] = False,
+    inside: Annotated[list[str] | None, typer.Option(metavar="ORGAN", help="An organ that it lies in.")] = None,
+    alias: Annotated[list[str] | None, typer.Option(metavar="TEXT", help="Another name for it, such as GTV-1.")] = None,
+    author: Author = None,
+) -> None:
+    """Say that a name is a lesion, lies inside an organ, or has other names. Labels under those are moved to it."""
+    from ctlabel.store import own_structures
+    from ctlabel.store.site import Site
+
+    site = Site(studies)
+    site.refresh_if_reachable()
+    new = own_structures.add_structure(site, name, lesion=lesion, inside=inside or (), aliases=alias or ())
+    facts = [f"{new.name} is {'a lesion' if site.definitions.structures().is_lesion(new.name) else 'a structure'}"]
+    facts += [f"lies inside {', '.join(new.inside)}"] * bool(new.inside)
+    facts += [f"is also called {', '.join(new.aliases)}"] * bool(new.aliases)
+    say("; ".join(facts) + ".")
+    if moved := own_structures.gather_aliased_labels(site, new.name, author_or_login(author)):
+        say(f"The labels of {moved} scan(s) were moved to {new.name}. Their history keeps the earlier names.")
+
+
 def import_labels(
     source: Annotated[Path, typer.Argument(help="A label file, a folder of them, or a data set.")],
     studies: Studies,

@@ -6,39 +6,45 @@ from typing import Annotated
 
 import typer
 
-from ctlabel.cli.common import Model, Options, Studies, parse_pairs, progress_bar, say, show_table
+from ctlabel.cli.common import Options, Studies, parse_pairs, progress_bar, say, show_table
 from ctlabel.errors import Refusal
 
 
 def train(
-    model: Model,
+    model: Annotated[str, typer.Argument(help="A model, or any structure that has labels.")],
     studies: Studies,
     seconds: Annotated[int | None, typer.Option(help="Time budget for fitting.", show_default="the model's")] = None,
     option: Options = None,
+    structure: Annotated[
+        list[str] | None, typer.Option(help="For a new model of several structures, each of them.")
+    ] = None,
 ) -> None:
-    """Retrain a model from the labels, and serve it if it does better. An interrupted run is resumed.
+    """Train a model from the labels, and serve it if it does better. An interrupted run is resumed.
+
+    Name a labelled structure that no model draws, and you get a model of it under that name.
 
     For several devices: torchrun --standalone --nproc-per-node N -m ctlabel train ...
     """
     from ctlabel.learning.together import follow
-    from ctlabel.pipelines.common import distributed
+    from ctlabel.networks import distributed
 
     given: dict[str, object] = {**parse_pairs(option), **({} if seconds is None else {"seconds": seconds})}
     with distributed.process_group():
         if distributed.rank():
             follow()
         else:
-            _lead(model, studies, given)
+            _lead(model, studies, given, structure or [])
 
 
-def _lead(model: str, studies: str, given: dict[str, object]) -> None:
-    from ctlabel.engine.registry import trained_pipeline
+def _lead(model: str, studies: str, given: dict[str, object], structures: list[str]) -> None:
+    from ctlabel.engine.registry import pipeline_to_train
     from ctlabel.engine.training import carry_out, run_to_do
     from ctlabel.learning.runs import Runs
     from ctlabel.store.site import Site
 
-    pipeline, site = trained_pipeline(model), Site(studies)
+    site = Site(studies)
     site.refresh_if_reachable()
+    pipeline = pipeline_to_train(site, model, structures)
     runs, finished = Runs(site), threading.Event()
     with runs.exclusively(), progress_bar() as bar:
         run, task = run_to_do(site, pipeline, given), bar.add_task(f"Training {pipeline.name}", total=1)
@@ -67,22 +73,30 @@ def models(
     to: Annotated[int | None, typer.Option(min=0, help="Serve this version instead; 0 is the shipped one.")] = None,
 ) -> None:
     """List model versions with their scores, or roll one back."""
-    from ctlabel.engine.registry import PIPELINES, trained_pipeline
+    from ctlabel.engine.registry import trained_pipeline, trained_pipelines
     from ctlabel.learning.versions import SHIPPED, Versions
     from ctlabel.store.site import Site
 
-    versions = Versions(Site(studies))
+    site = Site(studies)
+    versions = Versions(site)
     if rollback or to is not None:
         if model is None:
             raise Refusal("Name the model to roll back: ctlabel models lung --rollback --studies DIR.")
-        learner = trained_pipeline(model).learner
+        learner = trained_pipeline(model, site).learner
         say(f"{learner.name} now serves version {versions.roll_back(learner, to)}.")
         return
     rows = []
-    for pipeline in dict.fromkeys(trained_pipeline(name) for name in ([model] if model else PIPELINES)):
+    for pipeline in [trained_pipeline(model, site)] if model else trained_pipelines(site):
         served = versions.served(pipeline.name)
         rows.append(
-            (pipeline.name, SHIPPED, "yes" * (served == SHIPPED), "shipped", "", pipeline.validation("shipped"))
+            (
+                pipeline.name,
+                SHIPPED,
+                "yes" * (served == SHIPPED),
+                "shipped" if pipeline.learner.shipped else "none",
+                "",
+                pipeline.validation("shipped"),
+            )
         )
         for v in versions.all(pipeline.name):
             made = f"{datetime.fromtimestamp(v.time):%Y-%m-%d %H:%M} from {v.record['parent']}"
@@ -99,7 +113,7 @@ def models(
     show_table(("Model", "Version", "Served", "Made", "Studies", "Scores when made"), rows)
     scores = [
         (v.number, s["study"], "corrected" if s["corrected"] else "accepted", f"{s['before']:.4f}", f"{s['after']:.4f}")
-        for v in (versions.all(trained_pipeline(model).name) if model else ())
+        for v in (versions.all(trained_pipeline(model, site).name) if model else ())
         for s in v.record["held_out"]
     ]
     if scores:

@@ -25,8 +25,8 @@ def serve(
 
 def ohif(studies: Studies, port: Annotated[int, typer.Option(min=1, max=65535)] = 8000) -> None:
     """Start a private Orthanc with a folder's scans, and the server with OHIF in front of it."""
-    from ctlabel.server.local_pacs import load_folder
-    from ctlabel.server.orthanc import Orthanc
+    from ctlabel.server.viewer.local_pacs import load_folder
+    from ctlabel.server.viewer.orthanc import Orthanc
     from ctlabel.store.checking import OHIF_FOLDER
     from ctlabel.store.site import Site
 

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 
+from ctlabel.catalog.names import name_key
+from ctlabel.catalog.structures import BOXES
 from ctlabel.datasets import binary_masks, ct_lymph_nodes, dicom, luna16, monai_label, nnunet
 from ctlabel.datasets.cases import LabelledCase
 from ctlabel.errors import NotFound, Refusal, TooLarge
@@ -14,7 +16,6 @@ from ctlabel.imaging.reading import visible_files
 from ctlabel.store.checking import stranded_labels
 from ctlabel.store.site import Site
 from ctlabel.store.study_ids import file_names
-from ctlabel.structures import BOXES, name_key, standard_name
 
 EXPORTERS = {"monailabel": monai_label.export, "nnunet": nnunet.export, "seg": dicom.export}
 
@@ -57,12 +58,12 @@ def export_labels(
     if folder.resolve().is_relative_to(site.folder) and not folder.resolve().is_relative_to(site.state):
         raise Refusal(f"{folder} is inside the studies folder, where the copies would be listed as new studies.")
     site.refresh_if_reachable()
-    current = site.labels.all_current()
+    current, catalog = site.labels.all_current(), site.definitions.structures()
     stored = {name: name for revisions in current.values() for name in revisions}
     if not stored:
         raise Refusal(" ".join([f"{site.location} has no labels to export.", *stranded_labels(site.labels)]))
     by_key, names = {name_key(name): name for name in stored}, file_names(current)
-    asked = {name: stored.get(name) or by_key.get(name_key(standard_name(name))) for name in structures}
+    asked = {name: stored.get(name) or by_key.get(name_key(catalog.standard_name(name))) for name in structures}
     if unknown := [name for name, found in asked.items() if found is None]:
         raise Refusal(f"No study has a label of {unknown[0]!r}; there are labels of {', '.join(stored)}.")
     chosen = set(filter(None, asked.values())) or set(stored)

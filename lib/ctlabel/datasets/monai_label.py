@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ctlabel.catalog.structures import in_drawing_order
 from ctlabel.datasets.cases import LabelledCase, import_cases
 from ctlabel.datasets.json_files import read_json_object
 from ctlabel.errors import Refusal
@@ -18,7 +19,6 @@ from ctlabel.imaging.volume import Volume
 from ctlabel.imaging.writing import write_image, write_masks
 from ctlabel.store.site import Site
 from ctlabel.store.stamps import file_stamp
-from ctlabel.structures import in_drawing_order
 
 logger = logging.getLogger(__name__)
 

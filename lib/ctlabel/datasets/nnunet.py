@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from ctlabel.catalog.structures import in_drawing_order
 from ctlabel.datasets.cases import LabelledCase
 from ctlabel.datasets.json_files import read_json_object
 from ctlabel.errors import Refusal
@@ -14,7 +15,6 @@ from ctlabel.imaging.label_files import Names, Segments, read_segments
 from ctlabel.imaging.volume import Volume
 from ctlabel.imaging.writing import write_image, write_masks
 from ctlabel.store.site import Site
-from ctlabel.structures import in_drawing_order
 
 
 def find_cases(folder: Path, names: Names | None) -> Iterator[LabelledCase]:

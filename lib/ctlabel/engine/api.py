@@ -30,14 +30,13 @@ def predict(
     Points are voxel indices in SimpleITK's (i, j, k) order. `series` picks one of several in a DICOM folder.
     `studies` selects that site's retrained models and its labels.
     """
-    if model != SAVED:
-        pipeline_named(model)
-    elif studies is None:
+    if model == SAVED and studies is None:
         raise Refusal("The model saved needs --studies, the folder whose labels it reads.")
     site = None if studies is None else Site(studies)
+    needs_labels = model == SAVED or bool(pipeline_named(model, site).needs)
     volume = volume_from_image(image) if isinstance(image, sitk.Image) else read_volume(Path(image), series=series)
     engine, study = Engine(site), None
-    if site and (model == SAVED or pipeline_named(model).needs):
+    if site and needs_labels:
         site.refresh_if_reachable()
         study = site.studies.matching(volume)
     if site and model == SAVED:

@@ -9,7 +9,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ctlabel.engine.batch_job import Plan
+from ctlabel.engine.batch_job import Plan, opened
 from ctlabel.engine.engine import Engine
 from ctlabel.engine.registry import pipeline_named
 from ctlabel.errors import Busy, NotFound, Refusal
@@ -41,7 +41,7 @@ def plan_batch(
     model: str, scans: str | Site, output: Path, site: Site | None, options: Mapping[str, Any]
 ) -> tuple[Plan, Site]:
     """Also returns where the scans are listed. An input folder is only read: its index is kept with the output."""
-    pipeline, engine, output = pipeline_named(model), Engine(site), output.resolve()
+    pipeline, engine, output = pipeline_named(model, site), Engine(site), output.resolve()
     if pipeline.kind == "deepgrow":
         raise Refusal(f"{model} needs clicks, so it cannot run in a batch.")
     chosen = parse_options(pipeline.options, options, model)
@@ -60,7 +60,7 @@ def plan_batch(
             )  # as open as the output, for other accounts' workers
             scans = Site(folder, output / BATCH_FOLDER)
     place, own = (scans.location, str(scans.state)), (site.location, str(site.state)) if site else None
-    return Plan(model, chosen, engine.versions_behind(pipeline), place, own, output), scans
+    return Plan(pipeline.name, chosen, engine.versions_behind(pipeline), place, own, output), scans
 
 
 def run_batch(plan: Plan, studies: Sequence[Study], runner: Runner, tick: Callable[[int, int], None]) -> Tally:
@@ -79,9 +79,9 @@ def run_batch(plan: Plan, studies: Sequence[Study], runner: Runner, tick: Callab
             for ran, _ in enumerate(runner(plan, waiting) if waiting else (), 1):
                 tick(earlier + ran, len(studies))
         finally:
-            statuses = write_batch_tables(
-                plan.output, pipeline_named(plan.model).labels, lambda: _outcomes(plan, studies)
-            )
+            site = opened(plan.site) if plan.site else None
+            labels, catalog = pipeline_named(plan.model, site).labels, Engine(site).catalog()
+            statuses = write_batch_tables(plan.output, labels, lambda: _outcomes(plan, studies), catalog)
         return Tally(statuses, ran, notes)
 
 

@@ -77,10 +77,10 @@ def label_scan(plan: Plan, study: Study, also: Callable[[str, Result], None] | N
         raise Refusal(f"A worker has ctlabel {__version__}, and the batch needs {plan.ctlabel}.")
     if not (plan.output / BATCH_FOLDER).is_dir():
         raise Refusal(f"A worker cannot see {plan.output}; all need the input and output under the same paths.")
-    scans, site = _opened(plan.scans), _opened(plan.site) if plan.site else None
+    scans, site = opened(plan.scans), opened(plan.site) if plan.site else None
     try:
         volume, known = scans.studies.read(study), study.id if site is scans else None
-        if site and not known and pipeline_named(plan.model).needs:
+        if site and not known and pipeline_named(plan.model, site).needs:
             known = site.studies.matching(volume)
         result = Engine(site, plan.versions).run(plan.model, volume, study=known, options=plan.options)
     except Refusal as refusal:
@@ -100,5 +100,5 @@ def label_scan(plan: Plan, study: Study, also: Callable[[str, Result], None] | N
 
 
 @lru_cache(maxsize=4)
-def _opened(place: Place) -> Site:
+def opened(place: Place) -> Site:
     return Site(place[0], Path(place[1]))

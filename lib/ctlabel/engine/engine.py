@@ -9,6 +9,7 @@ import numpy as np
 from cachetools import LRUCache
 
 from ctlabel import __version__
+from ctlabel.catalog.structures import BUILT_IN, Structures
 from ctlabel.engine.registry import PIPELINES, SAVED, pipeline_named, suppliers_of
 from ctlabel.engine.result import Result, Source
 from ctlabel.errors import NotFound, Refusal, TooLarge
@@ -17,13 +18,12 @@ from ctlabel.imaging.measuring import measure, measure_lesion
 from ctlabel.imaging.volume import Volume
 from ctlabel.learning.promotion import HeldOutScore, mean_scores
 from ctlabel.learning.versions import SHIPPED, Versions, load_weights
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.options import parse_options
 from ctlabel.pipelines.common.pipeline import Case, Pipeline
-from ctlabel.pipelines.common.weights import Weights
 from ctlabel.store.bases import Base
 from ctlabel.store.revisions import Revision
 from ctlabel.store.site import Site
-from ctlabel.structures import is_lesion
 
 MAX_POINTS = 200
 SUPPLIED_CACHE_BYTES = 150_000_000
@@ -56,7 +56,7 @@ class Engine:
         version: int | None = None,
     ) -> Result:
         """Points are (i, j, k) on the input's own grid. `version` picks another than the served one."""
-        pipeline = pipeline_named(model)
+        pipeline = pipeline_named(model, self.site)
         chosen = parse_options(pipeline.options, options or {}, model)
         if pipeline.kind != "deepgrow" and (len(points) or len(background_points)):
             raise Refusal(f"{model} takes no points; it labels the whole scan.")
@@ -72,7 +72,16 @@ class Engine:
         validation = pipeline.validation(source) if source == "classical" else self.validation(pipeline, number)
         name = f"classical-{__version__}" if source == "classical" else _version_name(number)
         result = Result(
-            model, name, source, pipeline.labels, outcome.findings, outcome.notes, validation, volume, outcome.labels
+            pipeline.name,
+            name,
+            source,
+            pipeline.labels,
+            outcome.findings,
+            outcome.notes,
+            validation,
+            volume,
+            outcome.labels,
+            outcome.overlapping,
         )
         if pipeline.are_defaults(chosen):
             self.keep_at_hand(result)
@@ -101,9 +110,12 @@ class Engine:
         if not bases:
             raise NotFound(f"Nothing has been submitted for {study} yet; run a model to get a first label.")
         masks = {**dict.fromkeys(always, EMPTY), **{name: base.mask for name, base in bases.items()}}
-        labels, names = flatten(masks, volume.hu.shape)
+        (labels, names), catalog = flatten(masks, volume.hu.shape), self.catalog()
         findings = [
-            finding for name, base in bases.items() if base.mask for finding in _measured(name, base.mask, volume)
+            finding
+            for name, base in bases.items()
+            if base.mask
+            for finding in _measured(name, base.mask, volume, catalog)
         ]
         version = f"revision-{max(base.revision or 0 for base in bases.values())}"
         notes = [f"{name} covers only the slices that the series had then." for name, b in bases.items() if b.slices]
@@ -115,6 +127,9 @@ class Engine:
         return Result(
             SAVED, version, "saved", tuple(names), findings, notes, "As last submitted.", volume, labels, masks
         )
+
+    def catalog(self) -> Structures:
+        return self.site.definitions.structures() if self.site else BUILT_IN
 
     def served(self, pipeline: Pipeline) -> int:
         name = pipeline.learner.name
@@ -201,16 +216,17 @@ class Engine:
             if means
             else "It is unscored"
         )
-        return f"Retrained at this site. {scored}, which also chose it; it has had no independent test."
+        made = "Retrained" if pipeline.learner.shipped else "Trained"
+        return f"{made} at this site. {scored}, which also chose it; it has had no independent test."
 
 
 def _version_name(number: int) -> str:
     return f"shipped-{__version__}" if number == SHIPPED else f"site-{number}"
 
 
-def _measured(name: str, mask: Mask, volume: Volume) -> list[dict[str, Any]]:
+def _measured(name: str, mask: Mask, volume: Volume, catalog: Structures) -> list[dict[str, Any]]:
     """An organ is one finding; each lesion is its own."""
-    if not is_lesion(name):
+    if not catalog.is_lesion(name):
         return [{"label": name, **measure(mask, volume)}]
     return [{"label": name, **measure_lesion(one, volume)} for one in mask.pieces()]
 

@@ -1,13 +1,16 @@
 """Scoring a model against a site's labels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
+from ctlabel.catalog.structures import BUILT_IN
 from ctlabel.engine.engine import Engine
 from ctlabel.engine.registry import pipeline_named
-from ctlabel.errors import Refusal
-from ctlabel.imaging.mask import separate
+from ctlabel.errors import Damaged, Refusal, Unavailable
+from ctlabel.imaging.mask import EMPTY, separate
 from ctlabel.imaging.measuring import measure_lesion
 from ctlabel.imaging.volume import Volume
 from ctlabel.learning.planning import labelled_studies
@@ -18,15 +21,15 @@ from ctlabel.metrics import froc, overlap
 from ctlabel.pipelines.common.pipeline import Case, Pipeline, Truth
 from ctlabel.reports.evaluation import CaseScore, Evaluation
 from ctlabel.store.site import Site
-from ctlabel.structures import is_lesion
 
 
 def evaluate(
     site: Site, model: str, *, version: int | None = None, tick: Callable[[int, int], None] = lambda done, total: None
 ) -> Evaluation:
     """On every labelled patient that the version was not trained on. Accepted auto-labels are no reference."""
-    engine, pipeline = Engine(site), pipeline_named(model)
+    engine, pipeline = Engine(site), pipeline_named(model, site)
     number = engine.served(pipeline) if version is None else version
+    engine.check_ready(pipeline, number)
     engine.weights(pipeline, number)
     patients = site.patients()
     roles = stored_roles(site, pipeline.learner.name, {study: patient.id for study, patient in patients.items()})
@@ -92,7 +95,9 @@ def _score_study(
         lesions = [lesion for mask in outlined.values() for lesion in separate(mask)] if clicking else []
         clicks = [rng.choice(lesion.indices())[::-1] for lesion in lesions]
         points = volume.stored_grid.to_index(volume.grid.to_lps(np.reshape(clicks, (-1, 3)))).tolist()
-        masks = engine.run(pipeline.name, volume, study=study, points=points, version=number).masks()
+        masks = dict.fromkeys(outlined, EMPTY)
+        with _as_a_miss(study, report):
+            masks = engine.run(pipeline.name, volume, study=study, points=points, version=number).masks()
         for name, reference in outlined.items():
             result = masks[name].full(reference.shape)
             distance = overlap.hd95_mm(result, reference, volume.grid.spacing_kji)
@@ -101,15 +106,29 @@ def _score_study(
             report.cases.append(
                 CaseScore(study, patient, name, overlap.dice(result, reference), distance, *rates, lines)
             )
-    if usable and not clicking and is_lesion(pipeline.labels[0]):
-        case = Case(volume, engine.structures(pipeline, volume, study))
-        findings = pipeline.every_finding(case, engine.weights(pipeline, number))
+    if usable and not clicking and BUILT_IN.is_lesion(pipeline.labels[0]):
+        findings: list[dict[str, Any]] | None = []
+        with _as_a_miss(study, report):
+            case = Case(volume, engine.structures(pipeline, volume, study))
+            findings = pipeline.every_finding(case, engine.weights(pipeline, number))
         if findings is not None:
             marks = np.reshape([[*one["centre_lps_mm"], one["confidence"]] for one in findings], (-1, 4))
             unsure = [truth[name].mask for name in pipeline.learner.also_reads if name in truth]
             report.scans.append(
                 froc.match(patient, marks, balls([t.mask for t in usable.values()], volume), balls(unsure, volume))
             )
+
+
+@contextmanager
+def _as_a_miss(study: str, report: Evaluation) -> Iterator[None]:
+    """Count a labelled scan that the model refuses as an empty result. Leaving it out would flatter the model."""
+    try:
+        yield
+    except (Unavailable, Damaged):
+        raise
+    except Refusal as refusal:
+        if (note := f"{study} counts as a miss, as the model refuses it: {refusal}") not in report.notes:
+            report.notes.append(note)
 
 
 def balls(masks: list[np.ndarray], volume: Volume) -> np.ndarray:

@@ -12,6 +12,7 @@ from ctlabel.engine.engine import Engine
 from ctlabel.engine.result import Result
 from ctlabel.files import replacing, trim_folder
 from ctlabel.imaging.grid import bounding_box
+from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.volume import Volume
 from ctlabel.pipelines.common.pipeline import Pipeline
 
@@ -34,8 +35,13 @@ class Prelabels:
         box, path = bounding_box(result.upright_labels) or (slice(0, 0),) * 3, self._path(result.model, study)
         fields = {name: getattr(result, name) for name in ("version", "source", "findings", "notes", "validation")}
         about = {"key": _key(result.volume, basis), "box": [(part.start, part.stop) for part in box], "fields": fields}
+        whole = (
+            {f"mask_{n}": result.overlapping[name].within(box) for n, name in enumerate(result.label_names)}
+            if result.overlapping
+            else {}
+        )
         with replacing(path, durable=False) as draft:
-            np.savez_compressed(draft, about=json.dumps(about), labels=result.upright_labels[box])
+            np.savez_compressed(draft, about=json.dumps(about), labels=result.upright_labels[box], **whole)
             self._untrimmed += draft.stat().st_size
         if self._untrimmed > _TRIM_EVERY_BYTES:
             self._untrimmed = 0
@@ -47,12 +53,14 @@ class Prelabels:
             with np.load(path, allow_pickle=False) as stored:
                 about = json.loads(stored["about"].item())
                 if about["key"] == _key(volume, self.basis(pipeline, study)):
-                    labels[tuple(slice(*ends) for ends in about["box"])] = stored["labels"]
+                    box = tuple(slice(*ends) for ends in about["box"])
+                    labels[box], whole = stored["labels"], enumerate(pipeline.labels if "mask_0" in stored else ())
                     return Result(
                         pipeline.name,
                         label_names=pipeline.labels,
                         volume=volume,
                         upright_labels=labels,
+                        overlapping={name: Mask.of(stored[f"mask_{n}"], box) for n, name in whole} or None,
                         **about["fields"],
                     )
         except FileNotFoundError:

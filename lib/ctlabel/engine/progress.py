@@ -5,8 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import median
 
+from ctlabel.catalog.structures import BOXES, GRADES, in_drawing_order
 from ctlabel.engine.engine import Engine
-from ctlabel.engine.registry import PIPELINES, trained_pipeline
+from ctlabel.engine.registry import PIPELINES, trained_pipelines
 from ctlabel.errors import Refusal
 from ctlabel.learning.appraisals import Appraisals
 from ctlabel.learning.promotion import HeldOutScore, mean_scores
@@ -23,7 +24,6 @@ from ctlabel.reports.team_page import (
 from ctlabel.reports.thumbnail import thumbnail
 from ctlabel.store.revisions import Revision
 from ctlabel.store.site import Site
-from ctlabel.structures import BOXES, GRADES, in_drawing_order
 
 MAX_REVIEWS = 12
 LOW_SCORE = 0.8
@@ -89,7 +89,7 @@ def corrections_in(history: Sequence[Revision]) -> dict[str, list[Corrections]]:
     by_model = defaultdict(list)
     for base, values in shares.items():
         model, version = base.split()
-        if model in PIPELINES and PIPELINES[model].kind != "deepgrow":
+        if model not in PIPELINES or PIPELINES[model].kind != "deepgrow":
             by_model[model].append(
                 Corrections(version, len(values), values.count(0), median(values), sum(values) / len(values))
             )
@@ -98,7 +98,7 @@ def corrections_in(history: Sequence[Revision]) -> dict[str, list[Corrections]]:
 
 def _models(site: Site) -> Iterator[ModelState]:
     engine, versions = Engine(site), Versions(site)
-    for pipeline in dict.fromkeys(map(trained_pipeline, PIPELINES)):
+    for pipeline in trained_pipelines(site):
         served, scores = engine.served(pipeline), []
         for version in versions.all(pipeline.name):
             held_out = [HeldOutScore(**score) for score in version.record["held_out"]]
@@ -140,7 +140,7 @@ def _doubts(
                 f"{revision.author} and {by_id[revision.conflict].author} disagree on {structure}.",
             )
     versions, doubts = Versions(site), []
-    for pipeline in dict.fromkeys(map(trained_pipeline, PIPELINES)):
+    for pipeline in trained_pipelines(site):
         served, structures = versions.served(pipeline.name), (*pipeline.learns, BOXES)
         for score in sorted(
             versions.get(pipeline.name, served).record["held_out"] if served else (), key=lambda s: s["after"]

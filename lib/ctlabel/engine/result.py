@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 import SimpleITK as sitk
 
+from ctlabel.catalog.structures import BUILT_IN
 from ctlabel.errors import Refusal
 from ctlabel.files import replacing, write_text
 from ctlabel.imaging.boxes import LesionBox, to_markups
@@ -20,7 +21,6 @@ from ctlabel.imaging.label_files import has_layers
 from ctlabel.imaging.mask import Mask, separate, visible_parts
 from ctlabel.imaging.volume import Volume
 from ctlabel.imaging.writing import label_image, write_labels, write_masks
-from ctlabel.structures import is_lesion, may_lie_on
 
 Source = Literal["classical", "shipped", "site", "saved"]
 
@@ -64,7 +64,8 @@ class Result:
             return self.overlapping
         shown = self.visible
         return {
-            name: reduce(or_, (shown[top] for top in shown if may_lie_on(top, name)), shown[name]) for name in shown
+            name: reduce(or_, (shown[top] for top in shown if BUILT_IN.may_lie_on(top, name)), shown[name])
+            for name in shown
         }
 
     def write_label_map(self, path: Path, *, durable: bool = True) -> None:
@@ -97,7 +98,7 @@ class Result:
         inputs = [one.path for one in self.volume.series.slices] if self.volume.series else [self.volume.path]
         if path.exists() and any(scan and path.samefile(scan) for scan in inputs):
             raise Refusal(f"{path} is the input scan; choose another name for the output.")
-        if is_markups(path) and not is_lesion(self.label_names[0]):
+        if is_markups(path) and not self._is_lesion(self.label_names[0]):
             raise Refusal(f"{self.model} finds no lesions to put boxes around; write a label map.")
         with replacing(summary_path(path)) as summary:  # so that a full disk leaves neither file
             summary.write_text(json.dumps(self.summary(), indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
@@ -116,11 +117,17 @@ class Result:
         title = f"{self.model} ({self.source}). {self.validation}"
         write_preview(self.volume, self.upright_labels, self.label_names, title, Path(path))
 
+    def _is_lesion(self, name: str) -> bool:
+        """A site's own lesions are known by having been measured as such."""
+        return BUILT_IN.is_lesion(name) or any(one["label"] == name and "long_axis_mm" in one for one in self.findings)
+
     def _save_seg(self, path: Path) -> None:
         if self.source == "saved":
             raise Refusal("Write saved labels as DICOM SEG with `ctlabel export --format seg`, which keeps overlaps.")
         name = f"ctlabel {self.model} {self.version}"
-        segments = [SegSegment(label, mask, "AUTOMATIC", name) for label, mask in self.masks().items()]
+        segments = [
+            SegSegment(label, mask, "AUTOMATIC", name, self._is_lesion(label)) for label, mask in self.masks().items()
+        ]
         seg = make_seg(self.volume, segments, name)
         with replacing(path) as draft:
             seg.save_as(draft)

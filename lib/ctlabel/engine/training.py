@@ -1,19 +1,19 @@
-"""Carrying out a training run."""
+"""Queueing a training run, and carrying it out."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ctlabel.engine.engine import Engine
-from ctlabel.engine.registry import trained_pipeline
-from ctlabel.errors import Refusal
-from ctlabel.learning.grade_trainer import GradeTrainer
-from ctlabel.learning.planning import queue_run
+from ctlabel.engine.registry import regime_of, trained_pipeline
+from ctlabel.errors import Busy, Refusal
+from ctlabel.learning.planning import training_options
 from ctlabel.learning.runs import Run, Runs
-from ctlabel.learning.trainer import Trainer
+from ctlabel.learning.versions import Versions
+from ctlabel.pipelines.common.options import parse_options
 from ctlabel.pipelines.common.pipeline import Case, Pipeline
-from ctlabel.pipelines.liver.grading import GradeLearner
 from ctlabel.store.site import Site
 
 
@@ -25,6 +25,28 @@ def training_case(engine: Engine, site: Site, pipeline: Pipeline, study: str) ->
         if not pipeline.learner.learns_from_crops:
             raise
         return Case(volume, {name: np.zeros(volume.hu.shape, bool) for name in pipeline.needs})
+
+
+def _needs_of(engine: Engine, pipeline: Pipeline, study: str) -> object:
+    """Identify the labels and weights that supply what the pipeline needs for this study."""
+    suppliers = [weights for weights in engine.weights_behind(pipeline) if weights[0] != pipeline.learner.name]
+    return suppliers, sorted(label.content for label in engine.labels_behind(pipeline, study).values())
+
+
+def new_corrections(site: Site, pipeline: Pipeline) -> int:
+    """Count what has come since the model's last run, and counts toward the next."""
+    return regime_of(pipeline).new_corrections(site, pipeline)
+
+
+def queue_run(site: Site, pipeline: Pipeline, given: Mapping[str, Any]) -> Run:
+    """Add a run to the queue, or refuse at once if the options are wrong or the labels too few."""
+    model, runs = pipeline.learner.name, Runs(site)
+    settings = parse_options(training_options(site, pipeline), given, f"Training of {model}")
+    if any(run.model == model for run in runs.open()):
+        raise Busy(f"{model} is already being trained.")
+    last_revision = site.labels.last_revision()
+    regime_of(pipeline).check_labels(site, pipeline, settings, last_revision)
+    return runs.add(model, settings, last_revision, Versions(site).served(model))
 
 
 def run_to_do(site: Site, pipeline: Pipeline, given: Mapping[str, Any]) -> Run:
@@ -39,11 +61,11 @@ def run_to_do(site: Site, pipeline: Pipeline, given: Mapping[str, Any]) -> Run:
 
 
 def carry_out(site: Site, run_id: int) -> Run:
-    """Hold the training lock."""
+    """Run a queued training to its end. The caller holds the training lock."""
     runs, engine = Runs(site), Engine(site)
     run = runs.get(run_id)
     if run.status == "RUNNING":
-        pipeline = trained_pipeline(run.model)
-        trainer = GradeTrainer if isinstance(pipeline.learner, GradeLearner) else Trainer
-        trainer(site, pipeline, run, lambda study: training_case(engine, site, pipeline, study)).train()
+        pipeline = trained_pipeline(run.model, site)
+        case_of, needs_of = partial(training_case, engine, site, pipeline), partial(_needs_of, engine, pipeline)
+        regime_of(pipeline).training(site, pipeline, run, case_of, needs_of).train()
     return runs.get(run_id)

@@ -7,10 +7,12 @@ import threading
 
 import psutil
 
+NICENESS = 5  # a quarter of a core that it has to share; at the lowest priority it would get next to nothing
+
 
 def main() -> None:
     # Both come before torch is imported: its threads inherit the priority, and the import takes seconds.
-    psutil.Process().nice(psutil.IDLE_PRIORITY_CLASS if sys.platform == "win32" else 19)
+    psutil.Process().nice(psutil.BELOW_NORMAL_PRIORITY_CLASS if sys.platform == "win32" else max(NICENESS, os.nice(0)))
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
     from ctlabel.engine.training import carry_out

@@ -13,10 +13,11 @@ from pydicom.uid import generate_uid
 from skimage.color import rgb2lab
 
 from ctlabel import __version__
+from ctlabel.catalog.colours import colours_of
+from ctlabel.catalog.structures import BUILT_IN, BY_NAME, Colour
 from ctlabel.errors import Refusal
 from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.volume import Volume
-from ctlabel.structures import BY_NAME, Colour, colours_of, is_lesion
 
 Algorithm = Literal["AUTOMATIC", "SEMIAUTOMATIC", "MANUAL"]
 _ANATOMY = Code("91723000", "SCT", "Anatomical Structure")
@@ -36,6 +37,7 @@ class SegSegment:
     mask: Mask
     algorithm: Algorithm
     algorithm_name: str = "ctlabel"
+    is_own_lesion: bool = False
 
 
 def make_seg(
@@ -94,12 +96,12 @@ def _source(path: Path, volume: Volume) -> pydicom.Dataset:
 
 def _description(number: int, segment: SegSegment, colour: Colour) -> highdicom.seg.SegmentDescription:
     known = BY_NAME.get(segment.name)
-    category = _LESION if is_lesion(segment.name) else _ANATOMY
+    category = _LESION if BUILT_IN.is_lesion(segment.name) or segment.is_own_lesion else _ANATOMY
     algorithm = highdicom.AlgorithmIdentificationSequence(segment.algorithm_name[:64], _ALGORITHM_FAMILY, __version__)
     description = highdicom.seg.SegmentDescription(
         number,
         segment.name.replace("\\", "/")[:64],
-        category if known else _TISSUE,
+        category if known or segment.is_own_lesion else _TISSUE,
         Code(known.snomed[0], "SCT", known.snomed[1]) if known else _TISSUE,
         segment.algorithm,
         None if segment.algorithm == "MANUAL" else algorithm,

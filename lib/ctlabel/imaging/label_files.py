@@ -11,6 +11,8 @@ import numpy as np
 from scipy import ndimage
 
 from ctlabel import memory
+from ctlabel.catalog.names import name_key, spelling_key
+from ctlabel.catalog.structures import BUILT_IN, in_drawing_order
 from ctlabel.errors import Refusal, TooLarge
 from ctlabel.imaging.formats import SEGMENTATION_EXTENSION, split_extension
 from ctlabel.imaging.grid import Grid
@@ -18,7 +20,6 @@ from ctlabel.imaging.image_files import is_read_in_slabs, read_header, read_voxe
 from ctlabel.imaging.mask import EMPTY, Mask
 from ctlabel.imaging.resampling import resample_labels
 from ctlabel.imaging.writing import NAMES_FIELD
-from ctlabel.structures import in_drawing_order, name_key, spelling_key, standard_name
 
 MAX_SEGMENTS = 1000
 MAX_DECODED_BYTES = 800_000_000  # of a label with more voxels than its scan, in a format that is decoded whole
@@ -186,4 +187,4 @@ def checked_name(given: Any, name: str) -> str:
         raise Refusal(f"{name} has a segment with no usable name; give every segment a printable name.")
     if len(given) > MAX_NAME_LENGTH:
         raise TooLarge(f"{name} has a segment name of over {MAX_NAME_LENGTH} characters: {given[:30]}...")
-    return standard_name(given)
+    return BUILT_IN.standard_name(given)

@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
+from ctlabel.catalog.structures import in_drawing_order
 from ctlabel.imaging.grid import Box, bounding_box
-from ctlabel.structures import in_drawing_order
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,11 +151,16 @@ def largest_first(masks: Mapping[str, Mask]) -> list[str]:
 def flatten(masks: Mapping[str, Mask], shape: tuple[int, ...]) -> tuple[np.ndarray, list[str]]:
     """Make one label map, and list its names in order of value. Where masks overlap, the smaller one shows."""
     names = in_drawing_order(masks)
+    return paint(masks, names, shape), names
+
+
+def paint(masks: Mapping[str, Mask], names: Sequence[str], shape: tuple[int, ...]) -> np.ndarray:
+    """Make a label map in which value n is the nth of `names`. Where masks overlap, the smaller one shows."""
     values = {name: value for value, name in enumerate(names, 1)}
     labels = np.zeros(shape, label_type(len(names)))
     for name in largest_first(masks):
         labels[masks[name].box][masks[name].voxels] = values[name]
-    return labels, names
+    return labels
 
 
 def visible_parts(masks: Mapping[str, Mask]) -> dict[str, Mask]:

@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
+from ctlabel.catalog.colours import colours_of
+from ctlabel.catalog.structures import in_drawing_order
 from ctlabel.errors import NotWritten, Refusal
 from ctlabel.files import move_durably, replacing, scratch_folder
 from ctlabel.imaging.formats import SEGMENTATION_EXTENSION, split_extension
 from ctlabel.imaging.grid import Grid
 from ctlabel.imaging.mask import Mask, flatten, in_layers, label_type
 from ctlabel.imaging.written import is_whole
-from ctlabel.structures import colours_of, in_drawing_order
 
 OUTPUT_EXTENSIONS = (".nii.gz", ".nii", ".nrrd", ".seg.nrrd", ".mha", ".mhd")
 NAMES_FIELD = "ctlabel_names"

@@ -1,22 +1,18 @@
-"""Deciding that a run is due and possible, and queueing it."""
+"""What a run takes: its options, and the labels that it learns from."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
-from ctlabel.errors import Busy, Damaged
-from ctlabel.learning.cohort import check_size, cohort_of
-from ctlabel.learning.runs import Run, Runs
-from ctlabel.learning.splits import split_studies
+from ctlabel.catalog.structures import BOXED, BOXES
+from ctlabel.errors import Damaged
 from ctlabel.learning.versions import Versions
-from ctlabel.pipelines.common.options import Option, parse_options
+from ctlabel.pipelines.common.options import Option
 from ctlabel.pipelines.common.pipeline import Pipeline
-from ctlabel.pipelines.liver.grading import GradeLearner
 from ctlabel.store.revisions import Revision
 from ctlabel.store.site import Site
-from ctlabel.structures import BOXED, BOXES
 
-COHORT_GROWTH = 0.2  # each look at a grade raises the bar for the next, so one waits for this share of new patients
+MIN_CHANGED_VOXELS, MIN_CHANGED_SHARE = 5, 0.0005
 STEPS = Option("steps", 0, "End sooner, after this many steps; 0 for no limit", limits=(0, 10**8))
 
 
@@ -35,9 +31,10 @@ def labelled_studies(site: Site, pipeline: Pipeline, as_of: int | None = None) -
     """By study, the current revisions that the pipeline's learner reads."""
     current = site.labels.all_current((*pipeline.learns, *pipeline.learner.also_reads), as_of=as_of)
     for revisions in current.values():
-        # The learners would take the slices that nobody saw for background.
-        for name in [name for name, revision in revisions.items() if revision.coverage == "slices"]:
-            del revisions[name]
+        for name, revision in list(revisions.items()):
+            # Other learners would take the slices that nobody saw for background.
+            if revision.coverage == "slices" and not (pipeline.learner.learns_from_slices and revision.slices != "[]"):
+                del revisions[name]
         # Accepting the outlines does not bring back a box that was deleted, nor the other way round.
         if {BOXED, BOXES} <= revisions.keys() and is_corrected(revisions):
             for name in [name for name in (BOXED, BOXES) if revisions[name].kind == "accepted"]:
@@ -51,31 +48,22 @@ def is_corrected(revisions: Mapping[str, Revision]) -> bool:
     return any(revision.is_correction for revision in revisions.values())
 
 
-def new_corrections(site: Site, pipeline: Pipeline) -> int:
-    """Studies corrected since the last run began."""
-    last = Runs(site).latest(pipeline.learner.name)
-    if isinstance(pipeline.learner, GradeLearner):
-        members, _ = cohort_of(site)
-        new = sum(member.time > (last.started if last else 0) for member in members)
-        return new if new >= COHORT_GROWTH * len(members) else 0
-    since = last.last_revision if last else 0
-    labelled = labelled_studies(site, pipeline).values()
-    return sum(any(r.is_correction and r.id > since for r in revisions.values()) for revisions in labelled)
+def corrected_studies(site: Site, labelled: Mapping[str, Mapping[str, Revision]]) -> dict[str, bool]:
+    """Tell for each study whether its labels differ enough from a model's to show that another model is better."""
+    return {study: any(is_substantial(site, r) for r in revisions.values()) for study, revisions in labelled.items()}
 
 
-def queue_run(site: Site, pipeline: Pipeline, given: Mapping[str, Any]) -> Run:
-    """Refuses at once, with the reason, if the options are wrong or the labels too few."""
-    model, runs = pipeline.learner.name, Runs(site)
-    settings = parse_options(training_options(site, pipeline), given, f"Training of {model}")
-    if any(run.model == model for run in runs.open()):
-        raise Busy(f"{model} is already being trained.")
-    last_revision = site.labels.last_revision()
-    if isinstance(pipeline.learner, GradeLearner):
-        members, notes = cohort_of(site)
-        check_size(members, int(settings["grades"]), notes)
-    else:
-        labelled = labelled_studies(site, pipeline, last_revision)
-        split_studies(
-            site, model, {study: is_corrected(revisions) for study, revisions in labelled.items()}, store=False
-        )
-    return runs.add(model, settings, last_revision, Versions(site).served(model))
+def is_substantial(site: Site, label: Revision) -> bool:
+    """Tell whether a person made more of a label than a voxel or two, in this revision and those it grew from."""
+    changed, needed, step = 0, max(MIN_CHANGED_VOXELS, MIN_CHANGED_SHARE * label.voxels), label
+    while step.source == "edit":
+        changed, earlier = changed + step.changed, re.fullmatch(r"(?:restored )?revision (\d+)", step.base)
+        if (
+            changed >= needed
+            or not earlier
+            or (before := site.labels.get(int(earlier[1]))) is None
+            or before.id >= step.id
+        ):
+            return changed >= needed
+        step = before
+    return step.source == "import"

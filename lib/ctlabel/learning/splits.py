@@ -1,7 +1,8 @@
 """Which patients train a model and which judge it. A patient, once placed, never moves."""
 
 import hashlib
-from collections.abc import Mapping, Set
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Set
 from typing import Literal
 
 from ctlabel.errors import Refusal
@@ -13,15 +14,24 @@ MIN_PATIENTS = 4
 HELD_OUT_SHARE = 0.2
 
 
-def place_patients(patients: Set[str], corrected: Set[str], placed: Mapping[str, Role]) -> dict[str, Role]:
-    """Roles for `patients`. Corrected ones are shared out, since both training and promotion need them."""
+def place_patients(
+    patients: Set[str], corrected: Set[str], placed: Mapping[str, Role], labelled_with: Iterable[Set[str]] = ()
+) -> dict[str, Role]:
+    """Give each patient a role. Each group gets some corrected patients, since both training and promotion need them.
+
+    `labelled_with` has the patients of each structure. Where there is a choice, half of each stay in training.
+    """
     roles = {patient: role for patient, role in placed.items() if patient in patients}
     waiting = sorted(patients - roles.keys(), key=lambda patient: hashlib.sha256(patient.encode()).digest())
+    groups = list(labelled_with)
+
+    def held_among(some: Set[str]) -> int:
+        return sum(roles.get(patient) == "held_out" for patient in some)
 
     def hold_out(pool: list[str], among: Set[str], target: int) -> None:
-        held = sum(roles.get(patient) == "held_out" for patient in among)
-        for patient in [patient for patient in pool if patient not in roles][: max(target - held, 0)]:
-            roles[patient] = "held_out"
+        while held_among(among) < target and (free := [patient for patient in pool if patient not in roles]):
+            scarce = {patient for group in groups if 2 * (held_among(group) + 1) > len(group) for patient in group}
+            roles[next((patient for patient in free if patient not in scarce), free[0])] = "held_out"
 
     share = max(min(MIN_HELD_OUT, len(corrected) // 2), round(HELD_OUT_SHARE * len(corrected)))
     hold_out([patient for patient in waiting if patient in corrected], corrected, share)
@@ -45,7 +55,14 @@ def stored_roles(site: Site, model: str, patient_of: Mapping[str, str]) -> dict[
     return roles
 
 
-def split_studies(site: Site, model: str, corrected_by_study: Mapping[str, bool], *, store: bool) -> dict[str, Role]:
+def split_studies(
+    site: Site,
+    model: str,
+    corrected_by_study: Mapping[str, bool],
+    *,
+    store: bool,
+    structures: Mapping[str, Iterable[str]] | None = None,
+) -> dict[str, Role]:
     """A role for each labelled study, or a refusal that says how many more patients are needed."""
     listed = site.patients()
     patient_of = {study: patient.id for study, patient in listed.items()}
@@ -57,7 +74,11 @@ def split_studies(site: Site, model: str, corrected_by_study: Mapping[str, bool]
             f"Training {model} needs labels for at least {MIN_PATIENTS} patients, as {MIN_HELD_OUT} are held out to "
             f"judge it. There are {len(patients)}: label {MIN_PATIENTS - len(patients)} more."
         )
-    roles = place_patients(patients, corrected, stored_roles(site, model, patient_of))
+    labelled_with = defaultdict(set)
+    for study in studies:
+        for structure in (structures or {}).get(study, ()):
+            labelled_with[structure].add(patient_of[study])
+    roles = place_patients(patients, corrected, stored_roles(site, model, patient_of), labelled_with.values())
     if missing := 2 - len({roles[patient] for patient in corrected}):
         raise Refusal(
             f"Training {model} needs a corrected label to learn from and another to be judged on; unchanged "

@@ -8,10 +8,10 @@ from typing import Any
 from safetensors.torch import save
 
 from ctlabel.errors import Refusal
-from ctlabel.pipelines.common import distributed
+from ctlabel.networks import distributed
+from ctlabel.networks.training import Budget
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.pipeline import Example, Learner
-from ctlabel.pipelines.common.training import Budget
-from ctlabel.pipelines.common.weights import Weights
 
 
 def fit_together(

@@ -11,9 +11,9 @@ from ctlabel import __version__
 from ctlabel.errors import Refusal
 from ctlabel.learning.runs import Run, Runs
 from ctlabel.learning.versions import Version, Versions
+from ctlabel.networks.training import Budget
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.pipeline import Case, Pipeline
-from ctlabel.pipelines.common.training import Budget
-from ctlabel.pipelines.common.weights import Weights
 from ctlabel.store.site import Site
 
 logger = logging.getLogger(__name__)

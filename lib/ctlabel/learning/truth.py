@@ -1,18 +1,27 @@
 """A study's revisions as the arrays that a learner reads."""
 
+import json
 from collections.abc import Mapping
 
+from ctlabel.catalog.structures import BOXED, BOXES
 from ctlabel.imaging.mask import label_map, separate
+from ctlabel.learning.planning import is_substantial
 from ctlabel.pipelines.common.pipeline import Truth
 from ctlabel.store.revisions import Revision
 from ctlabel.store.site import Site
-from ctlabel.structures import BOXED, BOXES
 
 
 def truth_of(site: Site, revisions: Mapping[str, Revision], shape: tuple[int, ...]) -> dict[str, Truth]:
     """A box adds a lesion where there is no outline of one."""
     truth = {
-        n: Truth(site.labels.mask(r).full(shape), r.kind != "partial", bool(r.outlined)) for n, r in revisions.items()
+        name: Truth(
+            site.labels.mask(label).full(shape),
+            complete=label.coverage == "whole",
+            outlined=bool(label.outlined),
+            slices=tuple(json.loads(label.slices or "[]")),
+            corrected=is_substantial(site, label),
+        )
+        for name, label in revisions.items()
     }
     if boxed := truth.pop(BOXES, None):
         drawn = truth.setdefault(BOXED, boxed)

@@ -10,8 +10,8 @@ from typing import Any
 
 from ctlabel import files
 from ctlabel.errors import Damaged, NotFound, Refusal
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.pipeline import Learner
-from ctlabel.pipelines.common.weights import Weights
 from ctlabel.store.site import Site
 
 SHIPPED = 0
@@ -96,7 +96,7 @@ class Versions:
             if served == SHIPPED:
                 raise Refusal(f"{learner.name} already serves its shipped weights; there is nothing to roll back.")
             to = int(self.get(learner.name, served).record["parent"])
-        if to != SHIPPED and learner.shipped is None and not self.get(learner.name, to).promoted:
+        if to != SHIPPED and learner.serves_only_if_promoted and not self.get(learner.name, to).promoted:
             raise Refusal(f"Version {to} of {learner.name} did not beat chance, and cannot be served.")
         self.weights(learner, to)
         self._index.change("INSERT OR REPLACE INTO served_versions VALUES (?, ?)", learner.name, to)

@@ -5,24 +5,24 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from ctlabel.catalog.structures import Structures
 from ctlabel.reports.spreadsheet import write_csv
-from ctlabel.structures import is_lesion
 
 # Each study's id, status, problem and result. They are read afresh for each pass, so that none is held in memory.
 Outcomes = Callable[[], Iterable[tuple[str, str, str, dict[str, Any]]]]
 _PER_FINDING = ("label", "centre_lps_mm", "centre_ijk")
 
 
-def write_batch_tables(folder: Path, labels: Sequence[str], outcomes: Outcomes) -> Counter[str]:
+def write_batch_tables(folder: Path, labels: Sequence[str], outcomes: Outcomes, catalog: Structures) -> Counter[str]:
     """Returns how many studies have each status."""
     statuses, measured, fields = Counter[str](), dict[str, None](), dict[str, None]()
     for _, status, _, summary in outcomes():
         statuses[status] += 1
-        measured |= dict.fromkeys(_measurements(labels, summary))
+        measured |= dict.fromkeys(_measurements(labels, summary, catalog))
         fields |= {name: None for finding in summary.get("findings", ()) for name in _flat(finding)}
 
     def study_row(study: str, status: str, problem: str, summary: dict[str, Any]) -> list[object]:
-        found, notes = _measurements(labels, summary), " ".join(summary.get("notes", ()))
+        found, notes = _measurements(labels, summary, catalog), " ".join(summary.get("notes", ()))
         return [study, status, problem, summary.get("model"), summary.get("version"), *map(found.get, measured), notes]
 
     header = ("study", "status", "problem", "model", "version", *measured, "notes")
@@ -36,14 +36,14 @@ def write_batch_tables(folder: Path, labels: Sequence[str], outcomes: Outcomes) 
     return statuses
 
 
-def _measurements(labels: Sequence[str], summary: dict[str, Any]) -> dict[str, object]:
+def _measurements(labels: Sequence[str], summary: dict[str, Any], catalog: Structures) -> dict[str, object]:
     """All that was measured of an organ; of lesions and regions their number, total volume and largest axes."""
     found: dict[str, object] = {}
     for label in labels if summary else ():
         own = [finding for finding in summary["findings"] if finding["label"] == label]
-        if is_lesion(label) or label == "liver_roi":
+        if catalog.is_lesion(label) or label == "liver_roi":
             values = {"count": len(own), "volume_ml": sum(finding["volume_ml"] for finding in own)}
-            for axis in ("long_axis_mm", "short_axis_mm") if is_lesion(label) else ():
+            for axis in ("long_axis_mm", "short_axis_mm") if catalog.is_lesion(label) else ():
                 values[f"largest_{axis}"] = max((finding[axis] for finding in own), default=None)
         else:
             values = _flat(

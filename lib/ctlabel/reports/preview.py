@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from scipy import ndimage
 
+from ctlabel.catalog.colours import colours_of
 from ctlabel.files import replacing
 from ctlabel.imaging.volume import Volume
-from ctlabel.structures import colours_of
 
 LUNG_WINDOW_HU, SOFT_WINDOW_HU, ANGIOGRAM_WINDOW_HU = (-1150, 350), (-160, 240), (-200, 700)
 # Title, array axis, and the patient's sides at the left and right of the picture, as radiologists view them.

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import cv2
 import numpy as np
 
+from ctlabel.catalog.colours import colours_of
 from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.volume import Volume
 from ctlabel.reports.preview import window_for
-from ctlabel.structures import colours_of
 
 WIDTH = 320
 

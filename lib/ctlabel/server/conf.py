@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Any, Self
 
-from ctlabel.engine.registry import PIPELINES, SAVED, pipeline_named
+from ctlabel.engine.registry import SAVED, pipeline_named
 from ctlabel.errors import Refusal
 from ctlabel.learning.planning import STEPS
 from ctlabel.pipelines.common.options import Option
+from ctlabel.store.site import Site
 
 RETRAIN_AFTER = Option(
     "retrain_after", 5, "New corrected studies that start a training; 0 for never", limits=(0, 10**6)
@@ -31,7 +32,7 @@ _KEYS = (
 
 @dataclass(frozen=True)
 class Conf:
-    models: tuple[str, ...]
+    models: frozenset[str] | None  # None for all
     allow: tuple[IPv4Network | IPv6Network, ...]
     hosts: tuple[str, ...]
     retrain_after: int
@@ -39,11 +40,13 @@ class Conf:
     training: dict[str, int]
 
     @classmethod
-    def parse(cls, conf: Mapping[str, Any]) -> Self:
+    def parse(cls, conf: Mapping[str, Any], site: Site | None = None) -> Self:
         if unknown := sorted(conf.keys() - set(_KEYS)):
             raise Refusal(f"There is no --conf {unknown[0]}; the settings are {', '.join(_KEYS[:-1])}.")
         named = _items(conf.get("models", "all"))
-        chosen = PIPELINES.keys() if "all" in named else {pipeline_named(name).name for name in named if name != SAVED}
+        chosen = (
+            None if "all" in named else frozenset(pipeline_named(name, site).name for name in named if name != SAVED)
+        )
         try:
             allow = tuple(ip_network(network, strict=False) for network in _items(conf.get("allow", "")))
         except ValueError as error:
@@ -52,13 +55,16 @@ class Conf:
         training = {o.name.removeprefix("train_"): numbers[o.name] for o in TRAINING if numbers[o.name]}
         hosts = tuple(host.lower() for host in _items(conf.get("hosts", "")))
         return cls(
-            tuple(name for name in PIPELINES if name in chosen),
+            chosen,
             allow,
             hosts,
             numbers[RETRAIN_AFTER.name],
             numbers[PRELABEL.name],
             training,
         )
+
+    def serves(self, model: str) -> bool:
+        return self.models is None or model in self.models
 
 
 def _items(text: Any) -> list[str]:

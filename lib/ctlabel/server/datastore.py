@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 from monailabel.interfaces.datastore import Datastore
 
 from ctlabel import memory
+from ctlabel.catalog.structures import BOXES, in_drawing_order
 from ctlabel.datasets.layouts import export_labels
 from ctlabel.errors import NotFound, Refusal, TooLarge, Unavailable
 from ctlabel.files import scratch_folder, trim_folder, write_text
@@ -33,7 +34,6 @@ from ctlabel.store.openings import Name
 from ctlabel.store.revisions import Revision
 from ctlabel.store.site import Site
 from ctlabel.store.study_ids import MAX_ID_LENGTH, file_safe
-from ctlabel.structures import BOXES, in_drawing_order
 
 logger = logging.getLogger(__name__)
 

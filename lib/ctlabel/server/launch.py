@@ -10,8 +10,8 @@ from ctlabel.store.site import Site
 
 
 def serve(studies: str, host: str, port: int, conf: Sequence[tuple[str, str]]) -> None:
-    Conf.parse(dict(conf))
     site = Site(studies)
+    Conf.parse(dict(conf), site)
     app = site.state / "cache" / "app"  # the launcher writes its log into the app's folder
     write_text(app / "main.py", "from ctlabel.server.app import CtLabelApp\n")
     arguments = ["start_server", "--app", str(app), "--studies", site.location, "--host", host, "--port", str(port)]

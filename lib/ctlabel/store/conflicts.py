@@ -7,10 +7,10 @@ outline that was only accepted. Anything else is kept beside it, and set aside.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from ctlabel.catalog.structures import BOXES, BUILT_IN, Structures
 from ctlabel.imaging.mask import Mask, union
 from ctlabel.store.revisions import Revision, Standing
 from ctlabel.store.rules import Interpretation
-from ctlabel.structures import BOXES, is_lesion
 
 # Reads a revision's mask, and gives None if its file is damaged.
 MaskReader = Callable[[Revision], Mask | None]
@@ -25,7 +25,14 @@ class Decision:
     conflict: Revision | None = None
 
 
-def settle(name: str, new: Interpretation, author: str, current: Revision | None, read: MaskReader) -> Decision:
+def settle(
+    name: str,
+    new: Interpretation,
+    author: str,
+    current: Revision | None,
+    read: MaskReader,
+    catalog: Structures = BUILT_IN,
+) -> Decision:
     if new.act == "nothing" or current is None:
         return Decision(new, "label" if new.act == "label" else None)
     is_loaded, is_persons = current.digest in new.loaded, current.source != "model"
@@ -37,7 +44,7 @@ def settle(name: str, new: Interpretation, author: str, current: Revision | None
         return Decision(new, "set_aside", current)
     if new.priority == "overrules":
         return Decision(new, "label", current if is_persons and current.author != author else None)
-    if is_loaded or (not current.voxels and not is_lesion(name)):
+    if is_loaded or (not current.voxels and not catalog.is_lesion(name)):
         return Decision(new, "label")
     if new.mask and new.source == "model" and is_persons:
         return Decision(new, "set_aside")  # Slicer runs a model on every study that it opens; this is no opinion
@@ -46,7 +53,7 @@ def settle(name: str, new: Interpretation, author: str, current: Revision | None
     theirs = read(current)
     if theirs is None:  # nobody can load it, so it must not block new work
         return Decision(new, "label")
-    if is_lesion(name):
+    if catalog.is_lesion(name):
         return _settle_lesions(name, new, current, theirs)
     return Decision(new, "set_aside", current) if is_persons else Decision(new, "label")
 

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from ctlabel.catalog.structures import GRADES
 from ctlabel.imaging.mask import EMPTY
 from ctlabel.store.bases import Base
 from ctlabel.store.conflicts import Decision
 from ctlabel.store.revisions import Revision
 from ctlabel.store.rules import UNCHANGED, Interpretation
-from ctlabel.structures import GRADES
 
 
 def interpret_grades(

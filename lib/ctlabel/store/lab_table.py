@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
+from ctlabel.catalog.names import name_key
 from ctlabel.errors import Refusal
 from ctlabel.store.meld import LabValues
 from ctlabel.store.tables import Row, read_table
-from ctlabel.structures import name_key
 
 _REQUIRED = {
     "patient": (

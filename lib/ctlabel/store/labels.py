@@ -7,18 +7,20 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from ctlabel.catalog.names import name_key
+from ctlabel.catalog.structures import BOXED, BOXES, BY_NAME, GRADES
 from ctlabel.errors import Damaged, NotFound, Refusal, TooLarge
 from ctlabel.imaging.label_files import MAX_SEGMENTS
-from ctlabel.imaging.mask import Mask
+from ctlabel.imaging.mask import EMPTY, Mask
 from ctlabel.imaging.volume import Volume
 from ctlabel.store.conflicts import Decision, settle
+from ctlabel.store.definitions import Definitions
 from ctlabel.store.entries import Entry
 from ctlabel.store.grades import settle_grades
 from ctlabel.store.index import Index
 from ctlabel.store.mask_files import MaskFiles, file_name
 from ctlabel.store.revisions import Revision
 from ctlabel.store.rules import NOT_ANNOTATED, Interpretation
-from ctlabel.structures import BOXED, BOXES, BY_NAME, GRADES, name_key
 
 MAX_STRUCTURES = MAX_SEGMENTS - 100  # of one study; a viewer also sends the empty segments of every model
 
@@ -37,7 +39,7 @@ _OF_STRUCTURES = "(?2 IS NULL OR r.structure IN (SELECT value FROM json_each(?2)
 
 class Labels:
     def __init__(self, index: Index, state: Path) -> None:
-        self._index = index
+        self._index, self._definitions = index, Definitions(index)
         self.files = MaskFiles(state / "masks", state / "served")
 
     def record(
@@ -60,11 +62,14 @@ class Labels:
             for meaning in meanings.values()
             if meaning.act == "label"
         }
+        catalog = self._definitions.structures()
         with self._index.transaction() as connection:
             current, entries = current_on(connection, volume.fingerprint), []
             unseen = Interpretation("nothing", reason=NOT_ANNOTATED)
             meanings = {**meanings, **{name: unseen for name in current if name not in meanings}}
-            decisions = {n: settle(n, m, author, current.get(n), self.intact_mask) for n, m in meanings.items()}
+            decisions = {
+                n: settle(n, m, author, current.get(n), self.intact_mask, catalog) for n, m in meanings.items()
+            }
             for name, decision in settle_grades(decisions, current).items():
                 new = None
                 if decision.standing:
@@ -82,7 +87,7 @@ class Labels:
     def withdraw(self, labels: Iterable[Revision], author: str) -> list[Revision]:
         """Take the structures of these revisions back to "not annotated", each by a new revision."""
         with self._index.transaction() as connection:
-            return [append(connection, _withdrawal(label, author)) for label in labels]
+            return [append(connection, withdrawal(label, author)) for label in labels]
 
     def restore(self, revision: int, author: str) -> Revision:
         """Make an earlier revision current again, as a new one."""
@@ -99,9 +104,14 @@ class Labels:
             if old.structure in GRADES and old.voxels:
                 for other in current_on(connection, old.fingerprint).values():
                     if other.structure in GRADES and other.structure != old.structure and other.voxels:
-                        append(connection, _withdrawal(other, author))
+                        append(connection, withdrawal(other, author))
             again = replace(old, study=holder[0], author=author, opened=None, base=f"restored revision {old.id}")
             return append(connection, replace(again, conflict=None, standing=old.standing if old.in_force else "label"))
+
+    def get(self, revision: int) -> Revision | None:
+        return next(
+            (Revision(**row) for row in self._index.rows("SELECT * FROM revisions WHERE id = ?", revision)), None
+        )
 
     def mask(self, revision: Revision) -> Mask:
         return self.files.read(revision.mask)
@@ -154,10 +164,15 @@ class Labels:
         return [Revision(**row) for row in rows]
 
     def studies_with(self, structures: Sequence[str] | None, only: str | None = None) -> set[str]:
-        """Find the studies with a whole label of any of `structures`; for None, those with any label of all slices."""
+        """Find the studies that need no more work on `structures`; for None, on at least one structure.
+
+        Some lesions are enough only for None. Some slices are, unless they are those of a series that has since grown.
+        """
         rows = self._index.rows(
             f"SELECT DISTINCT s.id FROM {_ON_LISTED} WHERE {is_current()} AND {'s.id = ?1' if only else '?1 IS NULL'}"
-            f" AND {_OF_STRUCTURES} AND (r.coverage = 'whole' OR (?2 IS NULL AND r.coverage = 'lesions'))",
+            f" AND {_OF_STRUCTURES} AND (r.coverage = 'whole' OR (?2 IS NULL AND r.coverage = 'lesions')"
+            " OR (r.coverage = 'slices'"
+            " AND r.fingerprint NOT IN (SELECT continued_as FROM scans WHERE continued_as NOTNULL)))",
             only,
             _with_boxes(structures),
         )
@@ -194,15 +209,29 @@ class Labels:
         query = "SELECT structure FROM revisions WHERE structure != ? GROUP BY structure ORDER BY MIN(id)"
         return [row[0] for row in self._index.rows(query, BOXES)]
 
+    def scan_counts(self) -> dict[str, int]:
+        """Count the scans that have a current label of each structure."""
+        query = (
+            f"SELECT structure, COUNT(*) FROM revisions r WHERE {is_current()} AND structure != ? GROUP BY structure"
+        )
+        return dict(map(tuple, self._index.rows(query, BOXES)))
+
+    def known_as(self, name: str) -> str:
+        """Return the name under which this site keeps a structure."""
+        return next(iter(self.as_first_spelt({name: EMPTY})))
+
     def as_first_spelt(self, segments: Mapping[str, Mask]) -> dict[str, Mask]:
-        """Give each name outside the structure table the spelling that it already has here. No two segments merge."""
+        """Give each segment the name that its structure already has here. Only aliases of one structure merge."""
         if BOXES in segments:
             raise Refusal(f"The name {BOXES} is kept for boxes; call the segment {BOXED}.")
         if segments.keys() <= BY_NAME.keys():
             return dict(segments)
-        known = self.structures()
+        catalog, known = self._definitions.structures(), self.structures()
         spellings, result = {name_key(name): name for name in reversed(known)}, dict[str, Mask]()
         for name, mask in segments.items():
+            if (defined := catalog.standard_name(name)) in catalog.by_name:
+                result[defined] = result[defined] | mask if defined in result else mask
+                continue
             first = name if name in known else spellings.get(name_key(name), name)
             result[name if first in segments or first in result else first] = mask
         return result
@@ -255,7 +284,7 @@ def _revision(
     )
 
 
-def _withdrawal(label: Revision, author: str) -> Revision:
+def withdrawal(label: Revision, author: str) -> Revision:
     emptied = Interpretation("withdraw", base=f"revision {label.id}", changed=label.voxels)
     return _revision(Decision(emptied, "withdrawn"), label.structure, label.study, label.fingerprint, author, None)
 

@@ -7,10 +7,10 @@ A voxel that is missing from a segment was either erased or is hidden, and what 
 from collections.abc import Mapping
 from typing import Literal
 
+from ctlabel.catalog.structures import BY_NAME, Structures
 from ctlabel.imaging.mask import EMPTY, Mask, box_around, lies_within, union
 from ctlabel.imaging.morphology import connected_to, fill_holes
 from ctlabel.store.bases import Base
-from ctlabel.structures import BY_NAME, exclude_each_other, may_lie_on
 
 # "flat": one label map, in which a later segment hides an earlier one.
 # "layers": each segment is as the viewer has it, but the viewer was served a flat map and may paint one over another.
@@ -21,8 +21,10 @@ Form = Literal["flat", "layers", "exact"]
 class Overlaps:
     """`submitted` is in the viewer's order, and `served` has the base that each segment started from."""
 
-    def __init__(self, submitted: Mapping[str, Mask], served: Mapping[str, Base], form: Form) -> None:
-        self._submitted, self._served, self._form = submitted, served, form
+    def __init__(
+        self, submitted: Mapping[str, Mask], served: Mapping[str, Base], form: Form, catalog: Structures
+    ) -> None:
+        self._submitted, self._served, self._form, self._catalog = submitted, served, form, catalog
         self._position = {name: position for position, name in enumerate(submitted)}
 
     def uncovered(self, name: str, base: Base | None) -> Mask:
@@ -31,7 +33,11 @@ class Overlaps:
         if self._form == "exact":
             return visible
         if base is None or not base.mask:
-            covers = [mask for other, mask in self._others(name) if may_lie_on(other, name) or _may_lie_in(other, name)]
+            covers = [
+                mask
+                for other, mask in self._others(name)
+                if self._catalog.may_lie_on(other, name) or _may_lie_in(other, name)
+            ]
             return _with_holes(visible, covers)
         if visible == base.shown:
             return base.mask
@@ -59,7 +65,7 @@ class Overlaps:
                 if self._is_drawn_over(other, name)
                 and other in self._served
                 and mask.count > base.mask.count
-                and not may_lie_on(other, name)
+                and not self._catalog.may_lie_on(other, name)
                 and (base.shown & mask).overlap(self._served[other].shown)
             ),
             None,
@@ -68,7 +74,7 @@ class Overlaps:
     def _kept_under(self, other: str, over: Mask, name: str, base: Base) -> Mask:
         """Return the part of `over`, where `other` now shows, that still belongs to `name`."""
         theirs = self._served.get(other)
-        if may_lie_on(other, name):
+        if self._catalog.may_lie_on(other, name):
             return over
         if theirs is None:
             return EMPTY
@@ -83,7 +89,9 @@ class Overlaps:
         lay_on_it = [
             cleared & theirs.shown
             for other, theirs in self._served.items()
-            if not exclude_each_other(other, name) and other != name and theirs.mask.count < base.mask.count
+            if not self._catalog.exclude_each_other(other, name)
+            and other != name
+            and theirs.mask.count < base.mask.count
         ]
         vacated = union([cleared - base.shown, *lay_on_it])
         if not vacated:

@@ -9,12 +9,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from ctlabel.catalog.structures import BUILT_IN, Structures, in_drawing_order
 from ctlabel.imaging.mask import EMPTY, Mask
 from ctlabel.store.bases import Base, Doubt, Origin
 from ctlabel.store.overlaps import Form, Overlaps
 from ctlabel.store.revisions import Absence, Coverage, Source
-from ctlabel.structures import in_drawing_order, is_lesion
 
+MIN_SPARSE_SLICES = 3
 UNCHANGED, NOT_ANNOTATED = "unchanged", "empty, so not annotated"
 UNNAMED = (
     "empty, but the server cannot tell that you are the one who was shown it, as others may use the same client id; "
@@ -57,6 +58,7 @@ def interpret(
     *,
     form: Form = "flat",
     doubt: Doubt | None = None,
+    catalog: Structures = BUILT_IN,
 ) -> dict[str, Interpretation]:
     """Interpret every structure that was submitted or served.
 
@@ -64,7 +66,7 @@ def interpret(
     """
     omitted = in_drawing_order(bases.keys() - submitted.keys())
     own = {name: _own_bases(served, submitted.get(name, EMPTY), doubt) for name, served in bases.items()}
-    overlaps = Overlaps(submitted, {name: served[-1] for name, served in own.items() if served}, form)
+    overlaps = Overlaps(submitted, {name: served[-1] for name, served in own.items() if served}, form, catalog)
     # A viewer sends back nearly all the segments that it was given. A program may send just the one that it means.
     sends_everything = form != "exact" and len(omitted) <= len(submitted)
     meanings = {}
@@ -72,7 +74,7 @@ def interpret(
         history, last = own.get(name, []), next(reversed(own.get(name, [])), None)
         if name in submitted or (sends_everything and last and last.origin != "submit"):
             results = (model_results or {}).get(name, ())
-            meaning = _interpret_one(name, overlaps, history, results)
+            meaning = _interpret_one(name, overlaps, history, results, catalog)
             if meaning.act != "nothing" and not meaning.mask and not _may_empty(bases[name], doubt):
                 meaning = Interpretation("nothing", reason=UNNAMED)
         elif form == "exact":
@@ -85,7 +87,7 @@ def interpret(
 
 
 def _interpret_one(
-    name: str, overlaps: Overlaps, history: Sequence[Base], model_results: Sequence[Base]
+    name: str, overlaps: Overlaps, history: Sequence[Base], model_results: Sequence[Base], catalog: Structures
 ) -> Interpretation:
     base = history[-1] if history else None
     start = next((earlier for earlier in reversed(history) if earlier.origin != "clicks"), None)
@@ -94,7 +96,7 @@ def _interpret_one(
     if start and start.is_stored and not start.lost and mask == start.mask:
         return Interpretation("nothing", mask, reason=UNCHANGED)
     if not mask:
-        return _interpret_empty(name, history, start)
+        return _interpret_empty(history, start, is_lesion=catalog.is_lesion(name))
     note = ""
     if base and (cover := overlaps.obscured_by(name, base)):
         note = f"{cover} hides part of it in a flattened file, so erasing there cannot be seen; submit as .seg.nrrd"
@@ -107,7 +109,7 @@ def _interpret_one(
             )
     clicked = base if base and base.origin == "clicks" else None
     reference = start or clicked
-    coverage, slices = _coverage(mask, reference)
+    coverage, slices = coverage_of(mask, reference, is_organ=catalog.kind_of(name) == "organ")
     return Interpretation(
         "label",
         mask,
@@ -120,27 +122,33 @@ def _interpret_one(
     )
 
 
-def _interpret_empty(name: str, history: Sequence[Base], start: Base | None) -> Interpretation:
+def _interpret_empty(history: Sequence[Base], start: Base | None, *, is_lesion: bool) -> Interpretation:
     """An empty lesion is absent after a search, or if it was emptied. An emptied organ is withdrawn."""
     if start is None:
         return Interpretation("nothing", reason=NOT_ANNOTATED)
     if start.lost:
         return Interpretation("nothing", reason=LOST)
     emptied = Interpretation("withdraw", base=start.name, changed=start.mask.count, began_from=start.origin)
-    if is_lesion(name):
+    if is_lesion:
         absence: Absence = "search" if start.origin == "model" else "emptied"
         return replace(emptied, act="label", absence=absence, source="edit" if start.mask else "model")
     had_a_label = any(base.is_stored and base.mask for base in history)
     return emptied if had_a_label else Interpretation("nothing", reason=NOT_ANNOTATED)
 
 
-def _coverage(mask: Mask, reference: Base | None) -> tuple[Coverage, str | None]:
-    """Work keeps the coverage of what it started from, unless it goes on past the slices that were covered."""
+def coverage_of(mask: Mask, reference: Base | None, *, is_organ: bool) -> tuple[Coverage, str | None]:
+    """Work keeps the coverage of what it started from, until it fills in the slices that were not covered.
+
+    An organ that is drawn from nothing on a few separate slices covers those only.
+    """
+    drawn = mask.axial_slices()
     if reference is None:
-        return "whole", None
-    if reference.slices and not mask.axial_slices() <= set(json.loads(reference.slices)):
-        return "whole", None
-    return reference.coverage, reference.slices
+        is_sparse = is_organ and len(drawn) >= MIN_SPARSE_SLICES and not any(k + 1 in drawn for k in drawn)
+        return ("slices", json.dumps(sorted(drawn))) if is_sparse else ("whole", None)
+    if reference.slices is None or drawn <= (covered := set(json.loads(reference.slices))):
+        return reference.coverage, reference.slices
+    has_gaps = not set(range(min(drawn), max(drawn))) <= drawn | covered
+    return ("slices", json.dumps(sorted(drawn | covered))) if has_gaps and is_organ else ("whole", None)
 
 
 def _own_bases(served: Sequence[Base], segment: Mask, doubt: Doubt | None) -> list[Base]:

@@ -4,23 +4,28 @@ from collections.abc import Collection, Sequence
 
 import pydicom
 
+from ctlabel.catalog.structures import in_drawing_order
 from ctlabel.errors import Refusal
 from ctlabel.imaging.dicom_seg import Algorithm, SegSegment, make_seg
 from ctlabel.imaging.mask import EMPTY
 from ctlabel.store.revisions import Revision
 from ctlabel.store.site import Site
-from ctlabel.structures import in_drawing_order
 
 
 def saved_seg(site: Site, study: str, structures: Collection[str] | None = None) -> pydicom.Dataset:
     volume = site.studies.volume_with_slices(study)
     current = {name: r for name, r in site.labels.current(study).items() if structures is None or name in structures}
-    history = site.labels.history(study)
+    history, catalog = site.labels.history(study), site.definitions.structures()
     withdrawn = [r for r in history if r.standing == "withdrawn" and r.fingerprint == volume.fingerprint]
     if not current and (structures or not withdrawn):
         raise Refusal("its image was replaced after it was labelled.")
     segments = [
-        SegSegment(name, site.labels.mask(current[name]), _algorithm(current[name], history))
+        SegSegment(
+            name,
+            site.labels.mask(current[name]),
+            _algorithm(current[name], history),
+            is_own_lesion=catalog.is_lesion(name),
+        )
         for name in in_drawing_order(current)
     ]
     revisions = [*current.values(), *withdrawn[-1:]]

@@ -10,10 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ctlabel.catalog.names import name_key
+from ctlabel.catalog.structures import GRADES
 from ctlabel.errors import NotFound, Refusal, Unavailable
 from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.volume import Volume
 from ctlabel.store.bases import Base
+from ctlabel.store.definitions import Definitions
 from ctlabel.store.entries import Entry
 from ctlabel.store.folder_source import FolderSource
 from ctlabel.store.grades import set_by_people
@@ -31,7 +34,6 @@ from ctlabel.store.revisions import Revision
 from ctlabel.store.studies import SEARCH_SECONDS, Studies
 from ctlabel.store.study_ids import MAX_ID_LENGTH
 from ctlabel.store.submits import Submits
-from ctlabel.structures import GRADES, name_key, standard_name
 
 STATE_VARIABLE = "CTLABEL_STATE"
 
@@ -70,10 +72,11 @@ class Site:
         self.labels = Labels(self.index, self.state)
         source = PacsSource(self.pacs, self.index, self.state) if self.pacs else FolderSource(self.folder, self.index)
         self.studies = Studies(self.index, self.state, source, partial(carry_labels, self.index, self.labels))
+        self.definitions = Definitions(self.index)
         self.labs = Labs(self.index)
         self.leases = Leases(self.index)
         self.openings = Openings(self.index, self.state)
-        self.submits = Submits(self.labels, self.openings)
+        self.submits = Submits(self.labels, self.openings, self.definitions)
 
     def refresh_if_reachable(self, *, search_seconds: float = SEARCH_SECONDS) -> None:
         """For work that needs only what is stored here. With the PACS down, the last listing stands."""
@@ -152,8 +155,8 @@ class Site:
         labels = stranded | self.labels.current(study, boxes=True)
         if structures is None:
             structures = list(self.labels.current(study))
-        by_key = {name_key(name): label for name, label in labels.items()}
-        chosen = [labels.get(name) or by_key.get(name_key(standard_name(name))) for name in structures]
+        by_key, catalog = {name_key(name): label for name, label in labels.items()}, self.definitions.structures()
+        chosen = [labels.get(name) or by_key.get(name_key(catalog.standard_name(name))) for name in structures]
         if not chosen or None in chosen:
             wanted = f"of {structures[chosen.index(None)][:100]!r} " if chosen else ""
             others = f"; it has {', '.join(labels)}" if labels else ""

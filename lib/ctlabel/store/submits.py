@@ -4,18 +4,19 @@ import sqlite3
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from ctlabel.catalog.structures import BOXED, BOXES, Structures
 from ctlabel.errors import Refusal
 from ctlabel.imaging.boxes import LesionBox, ellipsoids, to_markups
 from ctlabel.imaging.mask import EMPTY, Mask, visible_parts
 from ctlabel.imaging.volume import Volume
 from ctlabel.store.bases import Base
+from ctlabel.store.definitions import Definitions
 from ctlabel.store.entries import Entry
 from ctlabel.store.grades import interpret_grades
 from ctlabel.store.labels import Labels
 from ctlabel.store.openings import Opening, Openings
 from ctlabel.store.overlaps import Form, Overlaps
-from ctlabel.store.rules import LOST, NOT_ANNOTATED, UNCHANGED, UNNAMED, Interpretation, interpret
-from ctlabel.structures import BOXED, BOXES, is_lesion
+from ctlabel.store.rules import LOST, NOT_ANNOTATED, UNCHANGED, UNNAMED, Interpretation, coverage_of, interpret
 
 
 @dataclass(frozen=True)
@@ -29,15 +30,22 @@ class Submit:
 
 
 class Submits:
-    def __init__(self, labels: Labels, openings: Openings) -> None:
-        self._labels, self._openings = labels, openings
+    def __init__(self, labels: Labels, openings: Openings, definitions: Definitions) -> None:
+        self._labels, self._openings, self._definitions = labels, openings, definitions
 
     def of_segments(self, client: str, volume: Volume, segments: Mapping[str, Mask], form: Form = "flat") -> Submit:
         """Interpret a viewer's segments against what that viewer was shown."""
         segments = self._labels.as_first_spelt(segments)
         opening = self._opening(client, volume, segments)
         bases = {name: served for name, served in opening.bases.items() if name != BOXES}
-        meanings = interpret(segments, bases, opening.model_results, form=form, doubt=opening.doubt)
+        meanings = interpret(
+            segments,
+            bases,
+            opening.model_results,
+            form=form,
+            doubt=opening.doubt,
+            catalog=self._definitions.structures(),
+        )
         if not any(segments.values()):
             _check_says_something(meanings, "Every segment is empty, so nothing was saved. Run a model or paint first.")
         meanings = interpret_grades(meanings, bases, self._labels.current_on_scan(volume.fingerprint))
@@ -100,8 +108,8 @@ class Submits:
         shown = visible_parts(saved) if form == "flat" else saved
         bases = {name: [Base(mask, "saved", flattened=shown[name])] for name, mask in saved.items()}
         earlier = {(r.structure, r.digest) for r in ([] if supersede else self._labels.history(study))}
-        meanings = {}
-        for name, meaning in interpret(segments, bases, form=form).items():
+        meanings, catalog = {}, self._definitions.structures()
+        for name, meaning in interpret(segments, bases, form=form, catalog=catalog).items():
             meaning = replace(meaning, source="import", base=f"import of {source}", outlined=outlined, began_from=None)
             meaning = replace(meaning, loaded=frozenset(), priority="normal" if supersede else "yields", reason="")
             if (name, meaning.mask.digest) in earlier or (meaning.mask and meaning.act == "nothing"):
@@ -110,8 +118,9 @@ class Submits:
                 adds_to_a_whole_label = partial and name in current and current[name].coverage == "whole"
                 if supersede and not adds_to_a_whole_label:
                     meaning = replace(meaning, priority="overrules")
-                meaning = replace(meaning, coverage="lesions" if partial else "whole")
-            elif empty_is_absent and is_lesion(name):
+                coverage, slices = coverage_of(meaning.mask, None, is_organ=catalog.kind_of(name) == "organ")
+                meaning = replace(meaning, coverage="lesions" if partial and not slices else coverage, slices=slices)
+            elif empty_is_absent and catalog.is_lesion(name):
                 meaning = replace(meaning, act="label", absence="import")
             else:
                 meaning = Interpretation("nothing", reason=NOT_ANNOTATED)
@@ -125,22 +134,23 @@ class Submits:
         After a session on a local scan, an upload and a submit may follow from the same viewer, or from one that
         loaded the scan again and ran nothing. Only the first has anything of what was served.
         """
-        opening = self._openings.get(client, volume, lambda: _stand_ins(segments))
+        catalog = self._definitions.structures()
+        opening = self._openings.get(client, volume, lambda: _stand_ins(segments, catalog))
         if opening.stage != "uploaded":
             return opening
         served = [(name, base.shown) for name, bases in opening.bases.items() for base in bases if base.shown]
         has_a_trace = any(2 * shown.overlap(segments.get(name, EMPTY)) > shown.count for name, shown in served)
         # Deleting what a search found, and submitting nothing else, leaves no trace either.
-        only_deleted = not any(segments.values()) and all(is_lesion(name) for name, _ in served)
+        only_deleted = not any(segments.values()) and all(catalog.is_lesion(name) for name, _ in served)
         if has_a_trace or only_deleted:
             return opening
         self._openings.end(client, volume)
         return replace(opening, bases={})
 
 
-def _stand_ins(segments: Mapping[str, Mask]) -> list[Mask]:
+def _stand_ins(segments: Mapping[str, Mask], catalog: Structures) -> list[Mask]:
     """List the masks that a result could be, if it came back unedited."""
-    overlaps = Overlaps(segments, {}, "flat")
+    overlaps = Overlaps(segments, {}, "flat", catalog)
     return [*segments.values(), *(overlaps.uncovered(name, None) for name in segments)]
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from dateutil import parser
 
+from ctlabel.catalog.names import name_key
 from ctlabel.errors import Refusal
 from ctlabel.store.sheets import Sheet, is_excel, sheets_of
-from ctlabel.structures import name_key
 
 MAX_TITLE_ROWS = 50
 _UNIT = re.compile(

@@ -1,58 +1,56 @@
 """What a method offers the engine and the trainer. Masks and label maps are on the scan's upright grid."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from ctlabel.errors import Refusal
+from ctlabel.imaging.mask import Mask, paint
 from ctlabel.imaging.volume import Volume
 from ctlabel.metrics.froc import RATES
-from ctlabel.metrics.overlap import dice
+from ctlabel.networks.stored_examples import Example
+from ctlabel.networks.training import Budget
+from ctlabel.networks.truth import Truth
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.options import Option, parse_options
-from ctlabel.pipelines.common.training import Budget
-from ctlabel.pipelines.common.weights import Weights
 
-Example = Mapping[str, np.ndarray]
+LESION_PATIENT_MARGIN = 0.4  # one lesion more or less moves a patient's score a long way
 
 
 @dataclass(frozen=True)
 class Case:
-    """A scan with the structures that the pipeline needs. Clicks are [z, y, x]; `previous` is what they change."""
+    """A scan with the structures that the pipeline needs. Clicks are [z, y, x]; `previous` is what they change.
+
+    In training, `parent` is the version that the labels correct, for a learner that `reads_its_parent`.
+    """
 
     volume: Volume
     structures: Mapping[str, np.ndarray] = field(default_factory=dict)
     clicks: Sequence[np.ndarray] = ()
     background_clicks: Sequence[np.ndarray] = ()
     previous: np.ndarray | None = None
+    parent: Weights | None = None
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """In `labels`, value n is the pipeline's nth label."""
+    """In `labels`, value n is the pipeline's nth label. `overlapping` has the whole masks, if it hides any."""
 
     labels: np.ndarray
     findings: list[dict[str, Any]]
     notes: list[str] = field(default_factory=list)
+    overlapping: Mapping[str, Mask] | None = None
 
-
-@dataclass(frozen=True)
-class Truth:
-    """A person's label. Outside a mask that is not `complete`, nothing is known.
-
-    A mask that is not `outlined` holds balls drawn from centres and diameters.
-    """
-
-    mask: np.ndarray
-    complete: bool = True
-    outlined: bool = True
-
-    def agreement(self, result: np.ndarray) -> float:
-        """Dice; or, where only a part was labelled, the share of it that `result` holds."""
-        return dice(result if self.complete else result & self.mask, self.mask)
+    @classmethod
+    def of(cls, masks: Mapping[str, Mask], volume: Volume, findings: list[dict[str, Any]], notes: list[str]) -> Self:
+        """Make an outcome of masks that are in the order of the pipeline's labels, and may overlap."""
+        labels = paint(masks, list(masks), volume.hu.shape)
+        is_flat = np.count_nonzero(labels) == sum(mask.count for mask in masks.values())
+        return cls(labels, findings, notes, None if is_flat else masks)
 
 
 @dataclass(frozen=True)
@@ -70,9 +68,9 @@ def required(weights: Weights | None) -> Weights:
 
 
 class Pipeline(ABC):
-    name: ClassVar[str]
-    description: ClassVar[str]
-    labels: ClassVar[tuple[str, ...]]
+    name: str
+    description: str
+    labels: tuple[str, ...]
     kind: ClassVar[Literal["segmentation", "deepgrow", "detection"]] = "segmentation"
     needs: ClassVar[tuple[str, ...]] = ()
     uses: ClassVar[tuple[str, ...]] = ()  # structures supplied only if they are at hand
@@ -81,7 +79,7 @@ class Pipeline(ABC):
     tubular: ClassVar[bool] = False  # also scored by its centrelines
     froc_rates: ClassVar[tuple[float, ...]] = RATES
     options: ClassVar[tuple[Option, ...]] = ()
-    learner: ClassVar["Learner"]
+    learner: "Learner"
 
     @abstractmethod
     def predict(self, case: Case, weights: Weights | None, options: Mapping[str, Any]) -> Outcome:
@@ -112,14 +110,25 @@ class Pipeline(ABC):
 class Learner(ABC):
     """The trainable part of one or more pipelines. It is named after the pipeline by which it is scored."""
 
-    name: ClassVar[str]
+    name: str
     shipped: ClassVar[Path | None]
     options: ClassVar[tuple[Option, ...]] = ()
-    learns: ClassVar[tuple[str, ...]] = ()  # the labels that train it, if not all of its pipeline's
+    learns: tuple[str, ...] = ()  # the labels that train it, if not all of its pipeline's
     also_reads: ClassVar[tuple[str, ...]] = ()  # structures that qualify a label without being one
     learns_from_crops: ClassVar[bool] = False  # what it needs is given empty where that is out of view
+    learns_from_slices: ClassVar[bool] = False  # whether it can use a label that covers some slices only
+    reads_its_parent: ClassVar[bool] = False  # whether `prepare` needs `Case.parent`
+    serves_only_if_promoted: ClassVar[bool] = False  # whether a version that failed its test may never be served
+    metric: ClassVar[str] = "Dice"  # what a verdict calls `score`
     default_seconds: ClassVar[int] = 180
     accepted_margin: ClassVar[float] = 0.01  # how far the score on accepted labels may fall in a promoted version
+    patient_margin: float = 0.1  # and how far any one patient's may
+
+    def planned(
+        self, settings: Mapping[str, Any], parent: Weights, sample: Iterable[tuple[Case, Mapping[str, Truth]]]
+    ) -> dict[str, Any]:
+        """Return the settings for `prepare` and `fit`, with whatever it works out from some of the training labels."""
+        return dict(settings)
 
     @abstractmethod
     def prepare(self, case: Case, truth: Mapping[str, Truth], settings: Mapping[str, Any]) -> list[Example]:

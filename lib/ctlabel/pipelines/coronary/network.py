@@ -1,7 +1,6 @@
 """Running the V-Net over the heart region, and training it on the paper's patches."""
 
 from collections.abc import Mapping, Sequence
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,13 @@ import torch
 from torch.nn import functional
 
 from ctlabel.imaging.centrelines import centreline
+from ctlabel.networks.augmentation import with_noise
+from ctlabel.networks.losses import dice_loss
+from ctlabel.networks.runtime import forward, infer
+from ctlabel.networks.tiles import in_tiles
+from ctlabel.networks.training import Budget, adam, sgd, train_network
+from ctlabel.networks.weights import Weights, warm_start
 from ctlabel.pipelines.common.pipeline import Example
-from ctlabel.pipelines.common.runtime import forward, infer
-from ctlabel.pipelines.common.training import Budget, adam, sgd, train_network
-from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.coronary.region import HeartRegion
 from ctlabel.pipelines.coronary.vnet import VNet, inputs_of
 
@@ -21,24 +23,19 @@ TILE, TILE_MARGIN = 96, 8  # the network is convolutional, so larger tiles than 
 STEPS_EACH_WAY = 5
 VESSEL_STRIDE, BACKGROUND_STRIDE = (2, 2, 2), (2, 4, 4)
 VESSEL_SHARE = 0.7
-SETTLED_SHARE = 0.8
+FROZEN_FROM = 0.8
 SITES = 4000
 CENTRELINE_WEIGHT = 0.12
 
 
 def vessel_chances(hu: np.ndarray, inside: np.ndarray, blood_hu: float, weights: Weights) -> np.ndarray:
     network = weights.network("vnet", lambda: VNet(int(weights.settings["width"]), int(weights.settings["kernel"])))
-    chances = np.zeros(hu.shape, np.float32)
-    for corner in product(*(range(0, n, TILE) for n in hu.shape)):
-        core = tuple(slice(c, c + TILE) for c in corner)
-        if inside[core].any():
-            lead = np.minimum(corner, TILE_MARGIN)
-            tile = hu[tuple(slice(c - m, c + TILE + TILE_MARGIN) for c, m in zip(corner, lead, strict=True))]
-            tile = np.pad(tile.astype(np.float32), [(0, -n % 16) for n in tile.shape], "edge")
-            found = infer(network, inputs_of(torch.from_numpy(tile), blood_hu)[None])[0]
-            kept = tuple(slice(m, m + n) for m, n in zip(lead, chances[core].shape, strict=True))
-            chances[core] = (found[1] - found[0]).sigmoid().numpy()[kept] * inside[core]
-    return chances
+
+    def run(tile: np.ndarray) -> np.ndarray:
+        found = infer(network, inputs_of(torch.from_numpy(tile), blood_hu)[None])
+        return (found[:, 1] - found[:, 0]).sigmoid().numpy()
+
+    return in_tiles(hu, run, 1, (TILE,) * 3, TILE_MARGIN, inside)[0]
 
 
 def coronary_example(region: HeartRegion, cover: np.ndarray, *, complete: bool = True) -> Example:
@@ -71,9 +68,7 @@ def patch_corner(example: Example, rng: np.random.Generator) -> np.ndarray:
 def fit_vnet(examples: Sequence[Example], start: Weights | None, settings: Mapping[str, Any], budget: Budget) -> VNet:
     torch.manual_seed(budget.seed)
     network = VNet(int(settings["width"]), int(settings["kernel"]))
-    continuing = start is not None and start.fits("vnet", network)
-    if start and continuing:
-        start.fill("vnet", network)
+    continuing = warm_start(network, "vnet", start)
 
     def batch_loss(rng: np.random.Generator) -> torch.Tensor:
         example = examples[rng.integers(len(examples))]
@@ -81,22 +76,16 @@ def fit_vnet(examples: Sequence[Example], start: Weights | None, settings: Mappi
         hu, target, lines, inside = (
             torch.from_numpy(example[n][box].astype(np.float32)) for n in ("hu", "mask", "lines", "inside")
         )
-        hu = (
-            hu
-            + rng.normal(0, 12)
-            + rng.uniform(0, 4) ** 2 * torch.from_numpy(rng.standard_normal(hu.shape, np.float32))
-        )
+        hu = with_noise(hu, rng, offset_hu=12)
         logits = forward(network, inputs_of(hu, float(example["blood_hu"][0]) * np.exp(rng.normal(0, 0.12)))[None])[0]
         logit, target = logits[1] - logits[0], target.to(logits.device)
         known = inside.to(logits.device) if example["complete"][0] else target
-        chance = logit.sigmoid() * known
         # Without the cross-entropy, a patch with no vessel would teach nothing.
-        dice = (2 * (chance * target).sum() + 1e-5) / (chance.square().sum() + (target * known).sum() + 1e-5)
+        overlap = dice_loss((logit.sigmoid() * known)[None, None], (target * known)[None, None])[0]
         # Dice hardly notices a thin branch, and its centreline counts as much as a thick one's.
         missed = functional.softplus(-logit[lines.to(logit.device) > 0]).sum() / (lines.sum().item() + 20)
         return (
-            1
-            - dice
+            overlap
             + CENTRELINE_WEIGHT * missed
             + 15 * functional.binary_cross_entropy_with_logits(logit, target, known)
         )
@@ -105,5 +94,7 @@ def fit_vnet(examples: Sequence[Example], start: Weights | None, settings: Mappi
     schedule = (
         sgd(lambda done: 0.03 * scale * (1 - done) ** 0.9) if settings["optimiser"] == "sgd" else adam(3e-3 * scale)
     )
-    train_network("vnet", network, batch_loss, budget, schedule.settling_at(0 if continuing else SETTLED_SHARE))
+    train_network(
+        "vnet", network, batch_loss, budget, schedule.freezing_batch_norm_at(0 if continuing else FROZEN_FROM)
+    )
     return network

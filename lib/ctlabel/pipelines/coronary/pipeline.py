@@ -16,11 +16,12 @@ from ctlabel.imaging.morphology import dilate
 from ctlabel.imaging.resampling import resample
 from ctlabel.imaging.volume import Volume
 from ctlabel.metrics.overlap import centreline_dice
+from ctlabel.networks.tiles import back_to_scan
+from ctlabel.networks.training import Budget
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.options import Option
 from ctlabel.pipelines.common.pipeline import Appraisal, Case, Example, Learner, Outcome, Pipeline, Truth
-from ctlabel.pipelines.common.training import Budget
 from ctlabel.pipelines.common.transform import to_array, to_meta_tensor
-from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.coronary.crf import CrfSettings
 from ctlabel.pipelines.coronary.network import coronary_example, fit_vnet, vessel_chances
 from ctlabel.pipelines.coronary.region import HeartRegion, check_thickness, heart_region
@@ -42,10 +43,9 @@ def segment_arteries(case: Case, weights: Weights | None, *, crf: str = "tuned")
     trees = trees_in(chances > 0.5, spacing)
     for tree in trees:
         box = grown(tree.box, 3, chances.shape)
-        source = region.grid.cropped(box)
-        around = volume.grid.box_around(source.corners_lps())
         own = chances[box] * dilate(tree.within(box), 1.3, spacing)
-        labels[around] |= resample(own, source, volume.grid.cropped(around)) > EDGE_CHANCE
+        for slab, values in back_to_scan(own, region.grid.cropped(box), volume.grid):
+            labels[slab] |= values > EDGE_CHANCE
     if whole := Mask.of(labels > 0):
         length = round(sum(centreline_length_mm(tree.voxels, spacing) for tree in trees))
         findings.append({"label": ARTERY, **measure(whole, volume), "centreline_mm": length, "trees": len(trees)})
@@ -75,6 +75,7 @@ class CoronaryLearner(Learner):
     name = "coronary"
     shipped = Path(__file__).with_name("weights.safetensors")
     default_seconds = 600
+    metric = "the mean of Dice and centreline Dice"
     accepted_margin = 0.05
     options = (
         Option("width", 8, "Channels at the first stage; the original V-Net has 16", limits=(2, 32)),

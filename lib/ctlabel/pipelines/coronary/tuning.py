@@ -6,8 +6,8 @@ import numpy as np
 
 from ctlabel.errors import Unavailable
 from ctlabel.metrics.overlap import centreline_dice, dice
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.pipeline import Example
-from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.coronary.crf import CrfSettings, is_installed, refine
 from ctlabel.pipelines.coronary.network import vessel_chances
 from ctlabel.pipelines.coronary.region import VOXEL_MM

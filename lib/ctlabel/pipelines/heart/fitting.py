@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from ctlabel.imaging.volume import Volume
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.pipeline import Example
-from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.heart.landmarks import landmarks_of, normals_of
 from ctlabel.pipelines.heart.profiles import STEPS_MM, ProfileModel, Pyramid
 from ctlabel.pipelines.heart.search import ActiveShapeModel

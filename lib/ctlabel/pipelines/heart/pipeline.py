@@ -10,9 +10,9 @@ from ctlabel.errors import Refusal
 from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.measuring import measure
 from ctlabel.imaging.volume import Volume
+from ctlabel.networks.training import Budget
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.pipeline import Appraisal, Case, Example, Learner, Outcome, Pipeline, Truth, required
-from ctlabel.pipelines.common.training import Budget
-from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.heart.fitting import as_weights, fit_model, from_weights, heart_example
 from ctlabel.pipelines.heart.landmarks import mask_of, normals_of
 from ctlabel.pipelines.heart.profiles import SAMPLES, Pyramid

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ctlabel.pipelines.common.training import Budget
+from ctlabel.networks.training import Budget
 from ctlabel.pipelines.liver.svm import CrossValidation, mean_auc
 
 ALPHA = 0.05

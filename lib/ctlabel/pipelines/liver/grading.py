@@ -8,19 +8,19 @@ import numpy as np
 import torch
 from scipy.special import softmax
 
+from ctlabel.catalog.structures import GRADES
 from ctlabel.errors import Refusal
 from ctlabel.imaging.mask import Mask, separate
 from ctlabel.imaging.measuring import measure
+from ctlabel.networks.training import Budget
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.options import Option
 from ctlabel.pipelines.common.pipeline import Appraisal, Case, Example, Learner, Outcome, Pipeline, Truth, required
-from ctlabel.pipelines.common.training import Budget
-from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.liver import svm
 from ctlabel.pipelines.liver.chance import against_chance
 from ctlabel.pipelines.liver.msdnp import SCALES, msdnp
 from ctlabel.pipelines.liver.pipeline import REGION
 from ctlabel.pipelines.liver.regions import cut_regions
-from ctlabel.structures import GRADES
 
 MIN_PATIENTS_A_GRADE = 10
 WORDS = {2: ("low", "medium or high"), 3: ("low", "medium", "high")}
@@ -46,6 +46,7 @@ class GradeLearner(Learner):
 
     name = "liver_grade"
     shipped = None
+    serves_only_if_promoted = True
     default_seconds = 600
     options = (
         Option("grades", "2", "Low against medium or high, or all three", ("2", "3")),

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from ctlabel.errors import Refusal
-from ctlabel.imaging.grid import Grid
-from ctlabel.imaging.mask import Mask, separate
+from ctlabel.imaging.mask import separate
 from ctlabel.imaging.measuring import is_cut, measure
 from ctlabel.imaging.morphology import dilate, fill_holes, largest_component
-from ctlabel.pipelines.common.organs.learner import OrganLearner
-from ctlabel.pipelines.common.organs.network import VOXEL_MM
+from ctlabel.networks.inference import Prediction
+from ctlabel.networks.plan import Plan
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.pipeline import Case, Outcome, Pipeline, required
+from ctlabel.pipelines.common.segmentation import OrganLearner
 from ctlabel.pipelines.common.transform import to_array, to_meta_tensor
-from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.liver.transforms import PlaceRegionsd
 
 LIVER, REGION = "liver", "liver_roi"
@@ -28,15 +28,15 @@ class LiverLearner(OrganLearner):
     shipped = Path(__file__).with_name("weights.safetensors")
     learns = (LIVER,)
 
-    def tidy(self, chances: np.ndarray, hu: np.ndarray, grid: Grid, name: str) -> None:
-        (chance,) = chances
-        liver = fill_holes(largest_component(chance > 0.5))
+    def tidy(self, prediction: Prediction, plan: Plan, name: str) -> None:
+        (probability,), hu, grid = prediction.probabilities, prediction.hu, prediction.grid
+        liver = fill_holes(largest_component(probability > 0.5))
         if (
             liver.sum() * grid.voxel_ml < MIN_LIVER_ML
-            or np.mean(hu[dilate(liver, 8, VOXEL_MM) & ~liver] > 300) > MAX_BONE_AROUND
+            or np.mean(hu[dilate(liver, 8, grid.spacing_kji) & ~liver] > 300) > MAX_BONE_AROUND
         ):
             raise Refusal(f"{name} has no liver in view; this model needs a CT of the upper abdomen.")
-        np.copyto(chance, liver, where=liver != (chance > 0.5))
+        np.copyto(probability, liver, where=liver != (probability > 0.5))
 
 
 class Liver(Pipeline):
@@ -47,10 +47,10 @@ class Liver(Pipeline):
 
     def predict(self, case: Case, weights: Weights | None, options: Mapping[str, Any]) -> Outcome:
         volume, notes = case.volume, []
-        labels = self._LEARNER.segment(volume, required(weights))
+        liver = self._LEARNER.segment(volume, required(weights))[LIVER]
+        labels = liver.full(volume.hu.shape).view(np.uint8)
         data = {"image": to_meta_tensor(volume.hu, volume.grid), "liver": to_meta_tensor(labels, volume.grid)}
         regions = separate(to_array(PlaceRegionsd()(data)["regions"]))
-        liver = Mask.of(labels > 0)
         findings = [{"label": LIVER, **measure(liver, volume)}]
         if is_cut(liver, volume.grid):
             notes.append("The scan does not cover the whole liver; its volume is of the part in view.")

@@ -8,6 +8,7 @@ from ctlabel.errors import Refusal
 from ctlabel.imaging.grid import Grid, bounding_box
 from ctlabel.imaging.resampling import resample, straight_grid
 from ctlabel.imaging.volume import AIR_HU, Volume
+from ctlabel.networks.tiles import back_to_scan
 from ctlabel.pipelines.common.transform import to_array, to_meta_tensor
 from ctlabel.pipelines.lung.body import TISSUE_HU
 from ctlabel.pipelines.lung.transforms import threshold_lungs
@@ -15,7 +16,6 @@ from ctlabel.pipelines.lung.transforms import threshold_lungs
 PIXEL_MM = 1.5  # 256 pixels across a chest
 MIN_LUNG_ML = 60
 MAX_WORKING_VOXELS = 300_000_000
-_SLAB = 32
 
 
 @dataclass(frozen=True)
@@ -57,10 +57,7 @@ def to_scan_grid(lungs: np.ndarray, grid: Grid, volume: Volume) -> np.ndarray:
         if box is None:
             continue
         source, mask = grid.cropped(box), (lungs[box] == side).view(np.uint8)
-        around = volume.grid.box_around(source.corners_lps(), margin_mm=max(grid.spacing_mm))
-        for start in range(around[0].start, around[0].stop, _SLAB):
-            slab = (slice(start, min(start + _SLAB, around[0].stop)), *around[1:])
-            share = resample(mask, source, volume.grid.cropped(slab))
+        for slab, share in back_to_scan(mask, source, volume.grid, max(grid.spacing_mm)):
             inside = (share > 0.7) | ((share > 0.3) & (volume.hu[slab] < TISSUE_HU))
             labels[slab][inside & ((labels[slab] == 0) | (share > 0.5))] = side
     return labels

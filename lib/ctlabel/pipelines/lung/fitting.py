@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy import ndimage
 from torch.nn import functional
 
 from ctlabel.imaging.volume import AIR_HU
+from ctlabel.networks.corrections import emphasis_of
+from ctlabel.networks.training import Budget, adam, train_network
+from ctlabel.networks.weights import Weights, warm_start
 from ctlabel.pipelines.common.pipeline import Example
-from ctlabel.pipelines.common.training import Budget, adam, train_network
-from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.lung.body import TISSUE_HU
 from ctlabel.pipelines.lung.gan import Dcgan, train_gan
 from ctlabel.pipelines.lung.slices import HINTS, Design, Stack, to_bytes, with_background
@@ -25,12 +27,20 @@ VIEW = (0.75, 0.875)  # of the slice's height and width: the rest is air around 
 
 def example_of(stack: Stack, shares: np.ndarray, known: np.ndarray) -> Example:
     """`shares` is the truth, [2, z, y, x]; `known` is [z, y, x], false where the label says nothing."""
-    target = np.stack([to_bytes(layer) for layer in (*shares, known)], axis=1)
-    wrong = (np.abs(target[:, :2].astype(np.int16) - stack.hints[:, :2]).max(axis=1) > 100) & known
-    # The root keeps a small correction from being drowned by a large one.
-    corrected = np.sqrt(wrong.sum(axis=(1, 2)))
+    target = np.stack([to_bytes(layer) for layer in shares], axis=1)
+    change = target.astype(np.int16) - stack.hints[:, :2]
+    emphasis = emphasis_of((change.max(axis=1) > 100) & known, (change.min(axis=1) < -100) & known)
+    corrected = np.sqrt(emphasis.sum(axis=(1, 2), dtype=float))
     chance = (1 - CORRECTED_SLICE_SHARE) / len(target) + CORRECTED_SLICE_SHARE * corrected / max(corrected.sum(), 20)
-    return {"hu": stack.hu.astype(np.int16), "hints": stack.hints, "target": target, "chance": chance / chance.sum()}
+    # The voxels beside a correction count as much, or the network would learn to overdo it.
+    weight = np.maximum(ndimage.maximum_filter(emphasis, (1, 3, 3)), 1) * known
+    return {
+        "hu": stack.hu.astype(np.int16),
+        "hints": stack.hints,
+        "target": target,
+        "weight": weight.astype(np.float16),
+        "chance": chance / chance.sum(),
+    }
 
 
 def fit_unet(
@@ -39,9 +49,7 @@ def fit_unet(
     design = Design.of(settings)
     torch.manual_seed(budget.seed)
     network = design.network()
-    continuing = start is not None and Design.of(start.settings) == design
-    if start is not None and continuing:
-        start.fill("unet", network)
+    continuing = start is not None and Design.of(start.settings) == design and warm_start(network, "unet", start)
     gan = None
     if settings["gan"] == "yes":
         gan = train_gan(lambda count, rng: _gan_input(_draw(examples, count, rng)), budget.part(0, GAN_BUDGET_SHARE))
@@ -53,25 +61,26 @@ def fit_unet(
             layers = torch.cat([layers, _generated(gan, design.pixels, rng)])
         layers = _warp(layers, rng)
         hu = _vary_values(layers[:, 0].numpy() + AIR_HU, rng)
-        hints, target, known = layers[:, 1:-3], with_background(layers[:, -3:-1]), layers[:, -1]
+        hints, target, weight = layers[:, 1:-3], with_background(layers[:, -3:-1]), layers[:, -1]
         if design.hints != "yes":  # as published, it tells only lung from the rest
             target = with_background(target[:, 1:].sum(dim=1, keepdim=True))
         logits = design.logits(network, hu, hints)
         errors = functional.cross_entropy(logits, target.to(logits.device), reduction="none")
-        return 10 * (errors * known.to(logits.device)).mean()
+        return 10 * (errors * weight.to(logits.device)).mean()
 
     steps = train_network("unet", network, batch_loss, budget, adam(1.5e-3 if continuing else 3e-3))
     return Weights.of({**asdict(design), "gan": settings["gan"], "steps": steps}, unet=network)
 
 
 def _draw(examples: Sequence[Example], count: int, rng: np.random.Generator) -> torch.Tensor:
-    """[n, layer, y, x]: HU above air, the hints, right, left, and where the truth is known."""
+    """[n, layer, y, x]: HU above air, the hints, right, left, and each voxel's weight, which is 0 if unknown."""
     drawn = []
     for index in rng.integers(len(examples), size=count):
         example = examples[index]
         k = rng.choice(len(example["chance"]), p=example["chance"])
         shares = np.concatenate([example["hints"][k], example["target"][k]]) / np.float32(255)
-        drawn.append(np.concatenate([example["hu"][k][None].astype(np.float32) - AIR_HU, shares]))
+        hu, weight = (example[name][k][None].astype(np.float32) for name in ("hu", "weight"))
+        drawn.append(np.concatenate([hu - AIR_HU, shares, weight]))
     return torch.from_numpy(np.stack(drawn))
 
 

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from ctlabel.pipelines.common.runtime import device, forward
-from ctlabel.pipelines.common.training import Budget, adam, train_network
+from ctlabel.networks.runtime import device, forward
+from ctlabel.networks.training import Budget, adam, train_network
 
 SIDE = 64
 LATENT = 64

@@ -11,11 +11,10 @@ from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.measuring import is_cut, measure
 from ctlabel.imaging.resampling import resample
 from ctlabel.imaging.volume import Volume
-from ctlabel.metrics.overlap import dice
+from ctlabel.networks.training import Budget
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.options import Option
 from ctlabel.pipelines.common.pipeline import Appraisal, Case, Example, Learner, Outcome, Pipeline, Truth
-from ctlabel.pipelines.common.training import Budget
-from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.lung.classical import threshold, to_scan_grid
 from ctlabel.pipelines.lung.examples import diseased_example, labelled_example
 from ctlabel.pipelines.lung.features import FEATURE_SETS
@@ -55,7 +54,7 @@ class LungLearner(Learner):
                 known &= _other_half(lungs, side) | (lungs > 0)
         pixels = int(settings["pixels"])
         example = labelled_example(thresholded, lungs, known, pixels)
-        if not np.any(example["target"][:, :2]):
+        if not np.any(example["target"]):
             raise Refusal("its lung label lies outside the chest.")
         # Without a diseased copy, a few healthy corrections would make the network forget masses.
         rng = np.random.default_rng(int(volume.fingerprint[:8], 16))
@@ -68,9 +67,7 @@ class LungLearner(Learner):
 
     def score(self, case: Case, truth: Mapping[str, Truth], weights: Weights) -> float:
         labels = segment_lungs(case.volume, weights)
-        return float(
-            np.mean([dice(labels == side, truth[name].mask) for side, name in enumerate(LABELS, 1) if name in truth])
-        )
+        return float(np.mean([truth[n].agreement(labels == side) for side, n in enumerate(LABELS, 1) if n in truth]))
 
     def appraise(self, case: Case, weights: Weights) -> Appraisal:
         """Doubt is the mean, over the lungs, of the network's hesitation and its disagreement with thresholding."""

@@ -9,7 +9,7 @@ from scipy import ndimage
 from ctlabel.imaging.grid import bounding_box
 from ctlabel.imaging.morphology import connected_to, fill_holes
 from ctlabel.imaging.resampling import resample
-from ctlabel.pipelines.common.weights import Weights
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.lung.classical import Thresholded
 from ctlabel.pipelines.lung.slices import Design, Stack, stack_of
 

@@ -12,7 +12,7 @@ from ctlabel.imaging.grid import Grid, bounding_box
 from ctlabel.imaging.morphology import closing
 from ctlabel.imaging.resampling import resample
 from ctlabel.imaging.volume import AIR_HU
-from ctlabel.pipelines.common.runtime import forward
+from ctlabel.networks.runtime import forward
 from ctlabel.pipelines.lung.classical import Thresholded
 from ctlabel.pipelines.lung.features import CHANNELS, slice_features
 from ctlabel.pipelines.lung.unet import UNet2d

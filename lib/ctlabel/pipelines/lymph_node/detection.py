@@ -11,7 +11,7 @@ from ctlabel.imaging.mask import EMPTY, Mask
 from ctlabel.imaging.morphology import closing, connected_to, dilate, opening
 from ctlabel.imaging.resampling import resample
 from ctlabel.imaging.volume import Volume
-from ctlabel.pipelines.common.weights import Weights
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.lymph_node.network import node_chances
 from ctlabel.pipelines.lymph_node.region import HEART, inferior_cava
 from ctlabel.pipelines.lymph_node.search import Search

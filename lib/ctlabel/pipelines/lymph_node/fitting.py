@@ -8,10 +8,10 @@ from monai.losses import FocalLoss
 from torch.nn import functional
 
 from ctlabel.errors import Refusal
+from ctlabel.networks.runtime import forward
+from ctlabel.networks.training import Budget, sgd, train_network
+from ctlabel.networks.weights import Weights, warm_start
 from ctlabel.pipelines.common.pipeline import Example
-from ctlabel.pipelines.common.runtime import forward
-from ctlabel.pipelines.common.training import Budget, sgd, train_network
-from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.lymph_node.examples import STORED_SIDE
 from ctlabel.pipelines.lymph_node.network import SIDE, VIEWS, MultiViewNet, logits_of
 
@@ -39,9 +39,7 @@ def fit_views(examples: Sequence[Example], start: Weights | None, views: str, bu
         raise Refusal("The training studies need both a node and a candidate that is none.")
     torch.manual_seed(budget.seed)
     network = MultiViewNet(VIEWS[views])
-    start = start if start and start.fits("views", network) else None
-    if start:
-        start.fill("views", network)
+    start = start if warm_start(network, "views", start) else None
     hardness = [_first_hardness(example["negatives"], start) for example in negatives]
     # Inserted nodes only keep the network from forgetting; a person's count for more.
     shares = np.array([0.3 if "inserted" in e else 1.0 for e in positives])

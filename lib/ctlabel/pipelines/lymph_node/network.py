@@ -5,8 +5,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from ctlabel.pipelines.common.runtime import infer
-from ctlabel.pipelines.common.weights import Weights
+from ctlabel.networks.runtime import infer
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.lymph_node.candidates import WINDOW_HU
 
 SIDE, PIXEL_MM = 32, 1.4

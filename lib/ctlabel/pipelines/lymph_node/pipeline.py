@@ -10,10 +10,20 @@ from ctlabel.imaging.mask import label_map, separate
 from ctlabel.imaging.measuring import measure_lesion
 from ctlabel.imaging.resampling import resample
 from ctlabel.metrics.detection import detection_score
+from ctlabel.networks.training import Budget
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.options import Option
-from ctlabel.pipelines.common.pipeline import Appraisal, Case, Example, Learner, Outcome, Pipeline, Truth, required
-from ctlabel.pipelines.common.training import Budget
-from ctlabel.pipelines.common.weights import Weights
+from ctlabel.pipelines.common.pipeline import (
+    LESION_PATIENT_MARGIN,
+    Appraisal,
+    Case,
+    Example,
+    Learner,
+    Outcome,
+    Pipeline,
+    Truth,
+    required,
+)
 from ctlabel.pipelines.lymph_node.detection import find_nodes
 from ctlabel.pipelines.lymph_node.examples import inserted_example, node_example
 from ctlabel.pipelines.lymph_node.fitting import fit_views
@@ -29,7 +39,8 @@ THICK_SLICE_MM, ENHANCED_HU = 5, 90
 class NodeLearner(Learner):
     name = NODE
     shipped = Path(__file__).with_name("weights.safetensors")
-    accepted_margin = 0.05
+    accepted_margin, patient_margin = 0.05, LESION_PATIENT_MARGIN
+    metric = "the detection score"
     options = (Option("views", "three", "Axial, coronal and sagittal, or the axial view alone", tuple(VIEWS)),)
 
     def prepare(self, case: Case, truth: Mapping[str, Truth], settings: Mapping[str, Any]) -> list[Example]:

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from ctlabel.errors import Refusal
-from ctlabel.imaging.grid import Grid
 from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.measuring import is_cut, measure
-from ctlabel.imaging.morphology import components, dilate
+from ctlabel.imaging.morphology import dilate
 from ctlabel.imaging.volume import Volume
-from ctlabel.pipelines.common.organs.learner import OrganLearner
-from ctlabel.pipelines.common.organs.network import VOXEL_MM
+from ctlabel.networks.inference import Prediction, drop_small_pieces
+from ctlabel.networks.plan import Plan
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.pipeline import Case, Outcome, Pipeline, required
-from ctlabel.pipelines.common.weights import Weights
+from ctlabel.pipelines.common.segmentation import OrganLearner
 
 ORGANS = ("heart", "aorta", "trachea", "esophagus")
 # The smallest piece that is kept, in mL and as a share of the largest. A scan can cut the aorta in two.
@@ -30,26 +30,27 @@ class MediastinumLearner(OrganLearner):
     shipped = Path(__file__).with_name("weights.safetensors")
     learns = ORGANS
 
-    def tidy(self, chances: np.ndarray, hu: np.ndarray, grid: Grid, name: str) -> None:
-        strongest, masks = chances.max(axis=0), []
-        for chance, (min_ml, min_share) in zip(chances, MIN_PIECE, strict=True):
-            chance[(chance > 0.5) & (chance < strongest)] = 0.49
-            parts, sizes = components(chance > 0.5)
-            masks.append((sizes >= max(min_ml / grid.voxel_ml, min_share * sizes.max()))[parts])
-            chance[(parts > 0) & ~masks[-1]] = 0
+    def tidy(self, prediction: Prediction, plan: Plan, name: str) -> None:
+        hu, grid, strongest, masks = prediction.hu, prediction.grid, prediction.probabilities.max(axis=0), []
+        for probability, (min_ml, min_share) in zip(prediction.probabilities, MIN_PIECE, strict=True):
+            if not plan.overlaps:
+                probability[(probability > 0.5) & (probability < strongest)] = 0.49
+            masks.append(drop_small_pieces(probability, grid, min_ml, min_share))
         heart, _, trachea, _ = masks
         whole_heart = (
             heart.sum() * grid.voxel_ml > MIN_HEART_ML and heart[-1].sum() < 0.5 * heart.sum(axis=(1, 2)).max()
         )
-        around = hu[dilate(heart | trachea, 20, VOXEL_MM) & ~heart & ~trachea]
+        around = hu[dilate(heart | trachea, 20, grid.spacing_kji) & ~heart & ~trachea]
         if not (trachea.any() or whole_heart) or np.mean((around > -970) & (around < -500)) < MIN_LUNG_CONTACT:
             raise Refusal(f"{name} has no mediastinum in view; this model needs a CT of the chest.")
 
-    def segment(self, volume: Volume, weights: Weights) -> np.ndarray:
-        labels = super().segment(volume, weights)
-        lumen = Mask.of(labels == ORGANS.index("trachea") + 1)
-        labels[lumen.box][lumen.voxels & (volume.hu[lumen.box] > LUMEN_HU)] = 0
-        return labels
+    def segment(self, volume: Volume, weights: Weights) -> dict[str, Mask]:
+        masks = super().segment(volume, weights)
+        lumen = masks["trachea"]
+        return {
+            **masks,
+            "trachea": Mask.of(lumen.voxels & (volume.hu[lumen.box] <= LUMEN_HU), lumen.box) if lumen else lumen,
+        }
 
 
 class Mediastinum(Pipeline):
@@ -59,13 +60,12 @@ class Mediastinum(Pipeline):
     learner = _LEARNER = MediastinumLearner()
 
     def predict(self, case: Case, weights: Weights | None, options: Mapping[str, Any]) -> Outcome:
-        labels = self._LEARNER.segment(case.volume, required(weights))
-        masks = {organ: Mask.of(labels == value) for value, organ in enumerate(ORGANS, 1)}
+        masks = self._LEARNER.segment(case.volume, required(weights))
         findings = [{"label": organ, **measure(mask, case.volume)} for organ, mask in masks.items() if mask]
         notes = [f"No {organ} was found in view." for organ, mask in masks.items() if not mask]
         if is_cut(masks["heart"], case.volume.grid):
             notes.append("The scan does not cover the whole heart; its volume is of the part in view.")
-        return Outcome(labels, findings, notes)
+        return Outcome.of(masks, case.volume, findings, notes)
 
     def validation(self, source: str) -> str:
         return "Trained on model-labelled masks of nine patients; not scored on outlines that a person drew."

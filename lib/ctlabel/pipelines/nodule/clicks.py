@@ -7,7 +7,7 @@ import numpy as np
 from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.morphology import connected_to
 from ctlabel.imaging.volume import Volume
-from ctlabel.pipelines.common.weights import Weights
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.nodule.outliner import outline
 
 JOIN_MM = 2.5  # a click this near an outline refines it; a click further off is another nodule

@@ -7,14 +7,14 @@ import torch
 from monai.inferers import sliding_window_inference
 from scipy import ndimage
 
+from ctlabel.networks.losses import dice_loss
+from ctlabel.networks.runtime import forward, infer
+from ctlabel.networks.training import Budget, adam, train_network
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.pipeline import Example
-from ctlabel.pipelines.common.runtime import forward, infer
-from ctlabel.pipelines.common.training import Budget, adam, train_network
-from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.nodule.blending import choose_site, room_for_nodule
 from ctlabel.pipelines.nodule.examples import LUNG, MASK, NODULE, UNKNOWN, WIDE, equivalent_diameter
 from ctlabel.pipelines.nodule.networks import NoduleUNet
-from ctlabel.pipelines.nodule.outliner_fitting import dice_loss
 from ctlabel.pipelines.nodule.region import Region
 
 PATCH = (16, 96, 96)
@@ -57,8 +57,9 @@ def fit_dense(network: NoduleUNet, nodules: Sequence[Example], lungs: Sequence[E
     def batch_loss(rng: np.random.Generator) -> torch.Tensor:
         patches = [_patch(lungs[index], nodules, rng) for index in rng.integers(len(lungs), size=BATCH)]
         image, target, known = (torch.from_numpy(np.stack(layers)) for layers in zip(*patches, strict=True))
-        chance = forward(network, image[:, None])[:, 0].sigmoid()
-        return dice_loss(chance * known.to(chance.device), (target * known).to(chance.device), dim=(0, 1, 2, 3))
+        found = forward(network, image[:, None]).sigmoid()
+        known, target = known[:, None].to(found.device), target[:, None].to(found.device)
+        return dice_loss(found * known, target * known, pooled=True)[0]
 
     return train_network("dense", network, batch_loss, budget, adam(LEARNING_RATE, weight_decay=0))
 

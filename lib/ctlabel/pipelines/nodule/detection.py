@@ -8,7 +8,7 @@ from scipy.special import expit
 from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.measuring import axial_diameters_mm
 from ctlabel.imaging.volume import Volume
-from ctlabel.pipelines.common.weights import Weights
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.nodule.candidates import find_candidates
 from ctlabel.pipelines.nodule.dense import dense_candidates
 from ctlabel.pipelines.nodule.examples import equivalent_diameter

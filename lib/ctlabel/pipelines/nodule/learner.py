@@ -10,10 +10,10 @@ import torch
 from ctlabel.errors import Refusal
 from ctlabel.imaging.mask import Mask, separate
 from ctlabel.metrics.detection import detection_score
+from ctlabel.networks.training import Budget
+from ctlabel.networks.weights import Weights, warm_start
 from ctlabel.pipelines.common.options import Option
-from ctlabel.pipelines.common.pipeline import Appraisal, Case, Example, Learner, Truth
-from ctlabel.pipelines.common.training import Budget
-from ctlabel.pipelines.common.weights import Weights
+from ctlabel.pipelines.common.pipeline import LESION_PATIENT_MARGIN, Appraisal, Case, Example, Learner, Truth
 from ctlabel.pipelines.nodule import outliner, screening
 from ctlabel.pipelines.nodule.dense import dense_network, fit_dense
 from ctlabel.pipelines.nodule.detection import detect, likely_candidates
@@ -36,7 +36,8 @@ class NoduleLearner(Learner):
     shipped = Path(__file__).with_name("weights.safetensors")
     also_reads = (UNSURE,)
     default_seconds = 300
-    accepted_margin = 0.05
+    accepted_margin, patient_margin = 0.05, LESION_PATIENT_MARGIN
+    metric = "the mean of the detection score and the Dice from one click"
     learns_from_crops = True
     options = (
         Option("architecture", "plain", "The outlining network", ARCHITECTURES),
@@ -72,12 +73,10 @@ class NoduleLearner(Learner):
         else:
             parts["screen"] = Screen(screening.CHANNELS)
         rates = {
-            name: TUNING_RATE if start and start.fits(name, network) else FRESH_RATE for name, network in parts.items()
+            name: TUNING_RATE if warm_start(network, name, start) else FRESH_RATE for name, network in parts.items()
         }
-        for name, network in parts.items():
-            if start and rates[name] == TUNING_RATE:
-                start.fill(name, network)
-            elif not (outlined if name == "outliner" else searched):
+        for name in parts:
+            if rates[name] == FRESH_RATE and not (outlined if name == "outliner" else searched):
                 needed = "outlined nodules" if name == "outliner" else "scans that were searched whole"
                 raise Refusal(f"These settings start a new {name} network, which needs {needed}; there are none.")
         split = 0.5 if outlined and searched else float(bool(outlined))

@@ -9,9 +9,9 @@ from scipy import ndimage
 
 from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.morphology import dilate
+from ctlabel.networks.runtime import infer
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.cubes import Cube
-from ctlabel.pipelines.common.runtime import infer
-from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.nodule.networks import unet, windows
 
 SIDE = 32

@@ -8,10 +8,11 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from ctlabel.networks.losses import dice_loss
+from ctlabel.networks.runtime import forward
+from ctlabel.networks.training import Budget, adam, train_network
 from ctlabel.pipelines.common.cubes import Cube, random_turn
 from ctlabel.pipelines.common.pipeline import Example
-from ctlabel.pipelines.common.runtime import forward
-from ctlabel.pipelines.common.training import Budget, adam, train_network
 from ctlabel.pipelines.nodule.blending import choose_site, vary_values
 from ctlabel.pipelines.nodule.networks import windows
 from ctlabel.pipelines.nodule.outliner import MIN_STEP_MM, SIDE, click_channels, step_for
@@ -19,7 +20,6 @@ from ctlabel.pipelines.nodule.outliner import MIN_STEP_MM, SIDE, click_channels,
 BATCH = 6
 BLENDED_SHARE = 0.45
 FIRST_LOOK_SHARE = 0.2
-DICE_SMOOTHING = 1e-5
 
 
 def fit_outliner(
@@ -31,14 +31,9 @@ def fit_outliner(
         logits = forward(network, torch.cat([windows(vary_values(hu, rng, max_noise_hu=40)), clicks], dim=1))[:, 0]
         target, known = target.to(logits.device), known.to(logits.device)
         errors = functional.binary_cross_entropy_with_logits(logits, target, weight=known)
-        return dice_loss(logits.sigmoid() * known, target * known, dim=(1, 2, 3)) + 4 * errors
+        return dice_loss((logits.sigmoid() * known)[:, None], (target * known)[:, None])[0] + 4 * errors
 
     return train_network("outliner", network, batch_loss, budget, adam(learning_rate))
-
-
-def dice_loss(chance: torch.Tensor, target: torch.Tensor, dim: tuple[int, ...]) -> torch.Tensor:
-    overlap, total = (chance * target).sum(dim), (chance**2 + target**2).sum(dim)
-    return 1 - ((2 * overlap + DICE_SMOOTHING) / (total + DICE_SMOOTHING)).mean()
 
 
 def _view(nodule: Example, lungs: Sequence[Example], rng: np.random.Generator) -> tuple[torch.Tensor, ...]:

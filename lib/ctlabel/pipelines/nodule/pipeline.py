@@ -8,9 +8,9 @@ import numpy as np
 from ctlabel.errors import Refusal
 from ctlabel.imaging.grid import grown
 from ctlabel.imaging.mask import Mask, label_map, separate
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.options import Option
 from ctlabel.pipelines.common.pipeline import Case, Outcome, Pipeline, required
-from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.nodule.clicks import apply_clicks
 from ctlabel.pipelines.nodule.detection import detect
 from ctlabel.pipelines.nodule.findings import describe

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from ctlabel.networks.runtime import forward, infer
+from ctlabel.networks.training import Budget, adam, train_network
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.cubes import Cube, random_turn
 from ctlabel.pipelines.common.pipeline import Example
-from ctlabel.pipelines.common.runtime import forward, infer
-from ctlabel.pipelines.common.training import Budget, adam, train_network
-from ctlabel.pipelines.common.weights import Weights
 from ctlabel.pipelines.nodule.blending import choose_site, room_for_nodule, vary_values
 from ctlabel.pipelines.nodule.examples import MASK, TIGHT, WIDE, equivalent_diameter
 from ctlabel.pipelines.nodule.networks import Screen, windows

@@ -8,8 +8,8 @@ from fastapi.responses import HTMLResponse
 from ctlabel.engine.progress import team_report
 from ctlabel.engine.registry import pipeline_named
 from ctlabel.errors import NotFound
-from ctlabel.server.infer_tasks import own_options
 from ctlabel.server.routes.common import Admin, Viewer, app_of
+from ctlabel.server.tasks.infer import own_options
 
 router = APIRouter()
 _STOCK_KEYS = ("multi_gpu", "gpus", "max_workers", "max_batch_size")
@@ -28,7 +28,7 @@ def start_batch(
     app.infer_task(model)
     app.watch.catch_up(10)
     options = {name: value for name, value in own_options(params or {}).items() if name not in _STOCK_KEYS}
-    return app.batches.start(pipeline_named(model), images, options, wait=run_sync)
+    return app.batches.start(pipeline_named(model, app.site), images, options, wait=run_sync)
 
 
 @router.get("/batch/infer")

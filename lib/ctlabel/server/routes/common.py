@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import anyio
 from fastapi import Depends, Request, UploadFile
@@ -19,11 +19,9 @@ from ctlabel.imaging.image_files import check_self_contained
 from ctlabel.imaging.reading import read_volume
 from ctlabel.imaging.volume import Volume
 from ctlabel.server.clients import Client
-from ctlabel.server.infer_tasks import ModelTask, SiteTask
+from ctlabel.server.service import Service
+from ctlabel.server.tasks.infer import ModelTask, SiteTask
 from ctlabel.store.entries import Entry
-
-if TYPE_CHECKING:
-    from ctlabel.server.app import CtLabelApp
 
 Reply = TypeVar("Reply")
 # The roles matter only with MONAI Label's login turned on. They are those of the stock routes.
@@ -38,7 +36,7 @@ class ClientLeft(Refusal):
     """Nobody will read the reply."""
 
 
-def app_of(request: Request) -> "CtLabelApp":
+def app_of(request: Request) -> Service:
     return request.app.state.ctlabel
 
 
@@ -73,7 +71,7 @@ def check_client(request: Request) -> None:
         raise ClientLeft("The client left before its reply was ready.")
 
 
-def submit_reply(app: "CtLabelApp", study: str, entries: Sequence[Entry]) -> dict[str, Any]:
+def submit_reply(app: Service, study: str, entries: Sequence[Entry]) -> dict[str, Any]:
     """Say first whether what the annotator sees is current, and then what became of each structure."""
     app.on_save_label(study, study)
     revisions = [entry.revision for entry in entries if entry.revision]

@@ -1,7 +1,7 @@
 """Putting the guard and the app's own routes in place of MONAI Label's."""
 
 import logging
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 from fastapi import FastAPI, Request, Response
@@ -17,15 +17,13 @@ from ctlabel.files import is_full_disk
 from ctlabel.server.guard import Guard
 from ctlabel.server.routes import cohort, datastore, inference, ohif, proxy, training, viewer
 from ctlabel.server.routes.common import LANES
-
-if TYPE_CHECKING:
-    from ctlabel.server.app import CtLabelApp
+from ctlabel.server.service import Service
 
 _STATUS: dict[type, int] = {NotFound: 404, Busy: 409, TooLarge: 413, Unavailable: 503, Incomplete: 503}
 _HOME = "ctlabel is running. Enter this address in 3D Slicer's MONAI Label module. /report shows progress.\n"
 
 
-def install(api: FastAPI, app: "CtLabelApp") -> None:
+def install(api: FastAPI, app: Service) -> None:
     """No stock route is kept but the login: they block each other, take paths, and serve the log to anyone."""
     api.state.ctlabel = app
     api.state.lanes = {name: anyio.CapacityLimiter(places) for name, places in LANES.items()}

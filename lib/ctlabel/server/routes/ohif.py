@@ -12,7 +12,7 @@ from ctlabel.server.routes.common import Viewer, app_of
 
 router = APIRouter(prefix="/ohif", include_in_schema=False)
 BUNDLE = Path(str(resources.files("monailabel"))) / "endpoints" / "static" / "ohif"
-ADD_ON = Path(__file__).parent.parent / "ohif"
+ADD_ON = Path(__file__).parent.parent / "viewer" / "ohif"
 _OWN_HOST_ONLY = {
     "Content-Security-Policy": "default-src 'self' 'unsafe-inline' 'unsafe-eval' blob: data:; frame-ancestors 'self'",
     "Referrer-Policy": "no-referrer",

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Body, Request
 from ctlabel.errors import NotFound, Refusal
 from ctlabel.learning.runs import Runs
 from ctlabel.server.routes.common import Admin, Viewer, app_of
-from ctlabel.server.train_task import describe_run
+from ctlabel.server.tasks.train import describe_run
 
 router = APIRouter(prefix="/train")
 Params = Annotated[dict[str, Any] | None, Body()]
@@ -31,10 +31,10 @@ def train(request: Request, user: Admin, model: str, params: Params = None) -> d
 
 @router.post("/")
 def train_all(request: Request, user: Admin, params: Params = None) -> dict[str, Any]:
-    """Queues every model that has enough labels. Options go under each model's name."""
+    """Queues every existing model that has enough labels. Options go under each model's name."""
     app = app_of(request)
     outcomes: dict[str, dict[str, Any]] = {}
-    for model in app.info()["trainers"]:
+    for model in app.retrained():
         own = (params or {}).get(model)
         try:
             outcomes[model] = {

@@ -11,6 +11,8 @@ from monailabel.endpoints.user.auth import User
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ctlabel import memory
+from ctlabel.catalog.colours import colours_of
+from ctlabel.catalog.structures import BY_NAME, Structures, in_drawing_order
 from ctlabel.errors import Damaged, Refusal, TooLarge
 from ctlabel.imaging.grid import Grid
 from ctlabel.imaging.label_files import MAX_SEGMENTS, checked_name
@@ -29,7 +31,6 @@ from ctlabel.server.routes.common import (
     parse_params,
     submit_reply,
 )
-from ctlabel.structures import BY_NAME, colours_of, exclude_each_other, in_drawing_order
 
 router = APIRouter(prefix="/viewer")
 MAX_SUBMIT_BYTES = 200_000_000
@@ -74,7 +75,7 @@ async def open_series(request: Request, user: Viewer, view: View) -> dict[str, A
                 problems.append(f"{name} could not be loaded. {damage}")
         masks = {name: base.mask for name, base in saved.items()}
         reply = {
-            "structures": _structures(app.listed_labels(), masks),
+            "structures": _structures(app.listed_labels(), masks, app.engine.catalog()),
             "segments": _as_edges(masks, grid),
             "result": app.engine.saved(view.series, volume, saved, overlaps_kept=True).summary() if saved else None,
             "open_elsewhere": bool(app.site.leases.holders(view.series) - {client.key}),
@@ -157,7 +158,7 @@ async def next_series(request: Request, user: Viewer, strategy: str, caller: Cal
     return await in_lane(request, "scans", run)
 
 
-def _structures(listed: Sequence[str], saved: Mapping[str, Mask]) -> list[dict[str, Any]]:
+def _structures(listed: Sequence[str], saved: Mapping[str, Mask], catalog: Structures) -> list[dict[str, Any]]:
     """Describe the segments in the order in which they are drawn. One such as a body contour goes under the others."""
     containers = [
         name
@@ -171,7 +172,7 @@ def _structures(listed: Sequence[str], saved: Mapping[str, Mask]) -> list[dict[s
             "name": name,
             "colour": colours[name],
             "definition": BY_NAME[name].definition if name in BY_NAME else "",
-            "excludes": [other for other in names if exclude_each_other(name, other)],
+            "excludes": [other for other in names if catalog.exclude_each_other(name, other)],
         }
         for name in names
     ]

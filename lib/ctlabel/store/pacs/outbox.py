@@ -2,12 +2,12 @@
 
 import logging
 
+from ctlabel.catalog.structures import BOXES
 from ctlabel.errors import Refusal
 from ctlabel.store.index import Index
 from ctlabel.store.pacs.connection import Pacs
 from ctlabel.store.seg_export import saved_seg
 from ctlabel.store.site import Site
-from ctlabel.structures import BOXES
 
 
 def waiting(index: Index) -> dict[str, int]:

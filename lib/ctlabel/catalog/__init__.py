@@ -1,0 +1,1 @@
+"""Structures as data: the built-in ones, and those that a site adds."""

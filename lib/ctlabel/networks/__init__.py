@@ -1,0 +1,1 @@
+"""The training and inference engine that the segmentation networks share."""

@@ -1,1 +1,0 @@
-"""The whole-organ U-Net that `mediastinum` and `liver` are made of."""

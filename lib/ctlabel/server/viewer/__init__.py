@@ -1,0 +1,1 @@
+"""The OHIF add-on, and the private Orthanc for trying it."""

@@ -1,10 +1,10 @@
-"""nnU-Net v2 on the same patients and cores as `site_training`, for a given time. Run it in an environment with nnunetv2.
+"""nnU-Net v2 on the same patients as `site_training`, for a given time. Run it in an environment with nnunetv2.
 
     PYTHON benchmarks/nnunet_peer.py DATA/scoring-only spinal_cord SECONDS TEST_PATIENT TEST_PATIENT
 
 Its planning, network, augmentation and optimiser are its own. Three settings are changed in its favour, as its defaults
-need a GPU: the 2D configuration, a batch of two slices, and a learning rate that decays over the time given. Only training
-counts against that time.
+need a GPU: the 2D configuration, a batch of two slices, and a learning rate that decays over the time given. Only
+training counts against that time.
 """
 
 import json

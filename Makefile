@@ -48,6 +48,7 @@ $(VENV)/.installed: requirements.txt pyproject.toml
 	SAM2_BUILD_CUDA=0 $(BIN)/python -m pip install -r requirements.txt
 	$(BIN)/python -m pip install pydensecrf2==1.1 || echo "No C++ compiler: coronary will run without its CRF."
 	$(BIN)/python -m pip install --no-deps -e .
+	$(BIN)/ctlabel fetch || echo "Prompts will give rougher outlines until ctlabel fetch has run."
 	touch $@
 
 $(VENV)/.dev-installed: $(VENV)/.installed requirements-dev.txt

@@ -37,6 +37,7 @@ def train(seconds: float) -> str:
 
     extract_fingerprints([1], num_processes=1, verbose=False)
     preprocess([1], plan_experiments([1]), ["2d"], [1])
+    os.environ["nnUNet_n_proc_DA"] = "0"  # noqa: SIM112
     trainer = get_trainer_from_args(DATASET, "2d", "all", device=torch.device("cpu"))
     trainer.configuration_manager.configuration["batch_size"] = BATCH
     trainer.on_train_start()
@@ -70,6 +71,6 @@ if __name__ == "__main__":
     cases = sorted(Path(data).resolve().glob("LUNG1-*"))
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.update({f"nnUNet_{kind}": f"{scratch}/{kind}" for kind in ("raw", "preprocessed", "results")})
-        os.environ.update(nnUNet_n_proc_DA="0", nnUNet_compile="false")
+        os.environ.update(nnUNet_n_proc_DA=str(torch.get_num_threads()), nnUNet_compile="false")
         write_dataset(Path(scratch, "raw", DATASET), [case for case in cases if case.name not in held_out], name)
         score(train(float(budget)), [case for case in cases if case.name in held_out], name)

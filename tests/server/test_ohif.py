@@ -41,6 +41,7 @@ def test_run_correct_submit_resume_move_on_and_train(orthanc, ohif, tmp_path, nu
     auto = ohif.displayed()
     assert (auto[scan.truth["left_lung"]] == LEFT).mean() > 0.97
     assert (at(auto, nodule), "not scored on real lung outlines" in ohif.panel.text_content()) == (NODULE, True)
+    assert ohif.findings()[0].startswith("lung nodule")
     ohif.panel.locator(".findings button", has_text="solid").first.click()
     focus = ohif.page.evaluate("ctlabel.viewer.viewports().map((viewport) => viewport.getCamera().focalPoint)")
     assert np.allclose([focus[1][0], focus[2][1], focus[0][2]], nodule, atol=4)
@@ -64,8 +65,9 @@ def test_run_correct_submit_resume_move_on_and_train(orthanc, ohif, tmp_path, nu
     ohif.page.evaluate("setTimeout(() => location.reload())")
     wait_for(lambda: ohif.page.wait_for_timeout(100) or len(ohif.dialogs) == 2, 60, "both warnings")
     assert ohif.dialogs == ["confirm", "beforeunload"]
-    ohif.panel.get_by_placeholder("Your name").fill("Ann")
-    recorded = ohif.press("Submit")
+    assert "Open patient" in ohif.questions[0]
+    assert "Enter your name first" in ohif.submit("")
+    recorded = ohif.submit()
     assert all(part in recorded for part in ("right_lung: accepted", "left_lung: edited", "lung_nodule: edited"))
     ohif.page.reload()
     ohif.ready()

@@ -41,11 +41,16 @@ def test_info_is_what_the_viewers_need(client):
     ]  # fmt: skip
     kinds = {name: model["type"] for name, model in info["models"].items()}
     assert list(kinds) == [
-        "lung", "lung_nodule", "lung_nodule_click", "mediastinum", "lymph_node", "lymph_node_boxes", "heart",
-        "coronary", "liver", "liver_grade", "saved",
+        "lung", "prompt", "prompt_scribbles", "lung_nodule", "lung_nodule_click", "mediastinum", "lymph_node",
+        "lymph_node_boxes", "heart", "coronary", "liver", "liver_grade", "saved",
     ]  # fmt: skip
     others = {name: kind for name, kind in kinds.items() if kind != "segmentation"}
-    assert others == {"lung_nodule_click": "deepgrow", "lymph_node_boxes": "detection"}
+    assert others == {
+        "prompt": "deepgrow",
+        "prompt_scribbles": "scribbles",
+        "lung_nodule_click": "deepgrow",
+        "lymph_node_boxes": "detection",
+    }
     assert "not scored on real" in info["models"]["lung"]["description"]
     assert next(iter(info["train_stats"].values()))["best_metric"] == 0
     assert (info["datastore"]["total"], info["datastore"]["completed"]) == (2, 0)

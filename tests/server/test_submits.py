@@ -329,7 +329,7 @@ def test_ohif_draws_a_body_contour_under_the_organs(client, outlined):
     structures = client.post("/viewer/open", json=view).json()["structures"]
     assert (structures[0]["name"], structures[-1]["name"]) == ("Body", "tumour")
     assert structures[0]["colour"] != structures[-1]["colour"]
-    files = {"segments": ("segments.json", json.dumps({"heart": []}))}
+    files, view["annotator"] = {"content": ("content.json", json.dumps({"segments": {"heart": []}}))}, "ann"
     reply = client.post("/viewer/submit", data={"view": json.dumps(view)}, files=files).json()
     assert (reply["recorded"], len(reply["details"]), "not_current" in reply) == ({"heart": "withdrawn"}, 1, False)
 

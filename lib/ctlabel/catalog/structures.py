@@ -25,6 +25,7 @@ class Structure:
     aliases: Sequence[str] = ()
     inside: Sequence[str] = ()
     includes_lesions: bool = False
+    window: str = ""
 
 
 _TABLE = tomllib.loads(resources.files(__package__).joinpath("structures.toml").read_text(encoding="utf-8"))
@@ -51,6 +52,12 @@ class Structures:
 
     def is_lesion(self, name: str) -> bool:
         return self.kind_of(name) == "lesion"
+
+    def window_of(self, name: str) -> str:
+        """Name the display window that suits a structure: its own, that of the organ it lies in, or soft tissue."""
+        known = self.by_name.get(name, Structure(name))
+        windows = [known.window, *(self.by_name[organ].window for organ in known.inside if organ in self.by_name)]
+        return next(filter(None, windows), "soft tissue")
 
     def may_lie_on(self, top: str, below: str) -> bool:
         """Tell whether a voxel of `top` is known to be able to belong to `below` as well."""

@@ -19,7 +19,7 @@ Model = Annotated[
     str,
     typer.Argument(
         help="lung, lung_nodule, lung_nodule_click, mediastinum, lymph_node, lymph_node_boxes, heart, coronary, "
-        "liver, liver_grade, or one that this site has trained."
+        "liver, liver_grade, prompt, or one that this site has trained."
     ),
 ]
 Options = Annotated[list[str] | None, typer.Option("--option", metavar="NAME=VALUE", help="A model's option.")]

@@ -1,5 +1,6 @@
 """ctlabel predict."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +16,8 @@ def predict(
     output: Annotated[Path, typer.Option("--output", "-o", help="The label map; a .json is written beside it.")],
     point: Annotated[list[str] | None, typer.Option(metavar="I,J,K", help="A click inside, as voxel indices.")] = None,
     background: Annotated[list[str] | None, typer.Option(metavar="I,J,K", help="A click outside.")] = None,
+    box: Annotated[list[str] | None, typer.Option(metavar="I,J,K,I,J,K", help="For prompt: two corners.")] = None,
+    previous: Annotated[Path | None, typer.Option(metavar="MASK", help="For prompt: the segment to correct.")] = None,
     series: Annotated[str | None, typer.Option(help="UID, number or description, if the folder has several.")] = None,
     studies: Annotated[str | None, typer.Option("--studies", "-s", help="Use this site's retrained models.")] = None,
     preview: Annotated[Path | None, typer.Option(metavar="PNG", help="Also write a three-plane overlay.")] = None,
@@ -23,18 +26,23 @@ def predict(
     """Run a model on one scan. The model `saved` gives its label as last submitted."""
     from ctlabel.engine.api import predict as run
     from ctlabel.engine.result import is_markups, is_seg
+    from ctlabel.imaging.image_files import read_image
     from ctlabel.imaging.writing import output_extension
 
     if not is_seg(output) and not is_markups(output):
         output_extension(output)
     if preview and preview.suffix.lower() != ".png":
         raise Refusal(f"--preview writes a PNG, but was given {preview.name}.")
-    points, background_points = _points(point), _points(background)
+    a_point = "A point is three whole voxel indices such as 310,365,89"
+    points, background_points = _indices(point, 3, a_point), _indices(background, 3, a_point)
+    boxes = _indices(box, 6, "A box is the voxel indices of two corners, such as 300,355,89,330,380,89")
     result = run(
         model,
         scan,
         points,
         background_points=background_points,
+        boxes=boxes,
+        previous=read_image(previous) if previous else None,
         series=series,
         studies=studies,
         options=parse_pairs(option),
@@ -50,15 +58,11 @@ def predict(
         say(line)
 
 
-def _points(texts: list[str] | None) -> list[tuple[int, int, int]]:
-    points = []
+def _indices(texts: list[str] | None, count: int, form: str) -> list[list[int]]:
     for text in texts or ():
-        try:
-            i, j, k = map(int, text.split(","))
-        except ValueError as error:
-            raise Refusal(f"A point is three whole voxel indices such as 310,365,89, not {text!r}.") from error
-        points.append((i, j, k))
-    return points
+        if not re.fullmatch(",".join([r" *-?[0-9]{1,9} *"] * count), text):
+            raise Refusal(f"{form}, not {text!r}.")
+    return [list(map(int, text.split(","))) for text in texts or ()]
 
 
 def _in_words(finding: dict[str, Any]) -> str:

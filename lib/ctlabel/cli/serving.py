@@ -1,4 +1,4 @@
-"""ctlabel serve, ohif and samples."""
+"""ctlabel serve, ohif, samples and fetch."""
 
 from pathlib import Path
 from typing import Annotated
@@ -48,3 +48,10 @@ def samples(folder: Annotated[Path, typer.Argument(help="Where to write them.")]
     from ctlabel.synthetic.samples import write_samples
 
     say(f"{len(write_samples(folder))} synthetic studies are in {folder}.")
+
+
+def fetch() -> None:
+    """Download SAM 2.1 tiny (156 MB), which the model `prompt` uses. It is needed once."""
+    from ctlabel.pipelines.prompt.sam_weights import fetch as download
+
+    say(f"SAM's weights are in {download()}.")

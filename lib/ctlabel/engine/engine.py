@@ -10,11 +10,11 @@ from cachetools import LRUCache
 
 from ctlabel import __version__
 from ctlabel.catalog.structures import BUILT_IN, Structures
+from ctlabel.engine.given_prompts import Points, upright_points
 from ctlabel.engine.registry import PIPELINES, SAVED, pipeline_named, suppliers_of
-from ctlabel.engine.result import Result, Source
-from ctlabel.errors import NotFound, Refusal, TooLarge
+from ctlabel.engine.result import Result, Source, findings_of
+from ctlabel.errors import NotFound, Refusal
 from ctlabel.imaging.mask import EMPTY, Mask, flatten, visible_parts
-from ctlabel.imaging.measuring import measure, measure_lesion
 from ctlabel.imaging.volume import Volume
 from ctlabel.learning.promotion import HeldOutScore, mean_scores
 from ctlabel.learning.versions import SHIPPED, Versions, load_weights
@@ -25,10 +25,8 @@ from ctlabel.store.bases import Base
 from ctlabel.store.revisions import Revision
 from ctlabel.store.site import Site
 
-MAX_POINTS = 200
 SUPPLIED_CACHE_BYTES = 150_000_000
 _SUPPLIERS = {one.name for user in PIPELINES.values() for name in user.needs for one in suppliers_of(name, user)}
-Points = Sequence[Sequence[float]]
 
 
 class Engine:
@@ -60,13 +58,12 @@ class Engine:
         chosen = parse_options(pipeline.options, options or {}, model)
         if pipeline.kind != "deepgrow" and (len(points) or len(background_points)):
             raise Refusal(f"{model} takes no points; it labels the whole scan.")
-        clicks, background = _upright(points, volume), _upright(background_points, volume)
+        clicks, background = upright_points(points, volume), upright_points(background_points, volume)
         number = self.served(pipeline) if version is None else version
         self.check_ready(pipeline, number)
         weights = None if pipeline.is_classical(chosen) else self.weights(pipeline, number)
-        shown = None if previous is None else previous.full(volume.hu.shape)
         outcome = pipeline.predict(
-            Case(volume, self.structures(pipeline, volume, study), clicks, background, shown), weights, chosen
+            Case(volume, self.structures(pipeline, volume, study), clicks, background, previous), weights, chosen
         )
         source: Source = "classical" if weights is None else "shipped" if number == SHIPPED else "site"
         validation = pipeline.validation(source) if source == "classical" else self.validation(pipeline, number)
@@ -112,10 +109,7 @@ class Engine:
         masks = {**dict.fromkeys(always, EMPTY), **{name: base.mask for name, base in bases.items()}}
         (labels, names), catalog = flatten(masks, volume.hu.shape), self.catalog()
         findings = [
-            finding
-            for name, base in bases.items()
-            if base.mask
-            for finding in _measured(name, base.mask, volume, catalog)
+            finding for name, base in bases.items() for finding in findings_of(name, base.mask, volume, catalog)
         ]
         version = f"revision-{max(base.revision or 0 for base in bases.values())}"
         notes = [f"{name} covers only the slices that the series had then." for name, b in bases.items() if b.slices]
@@ -222,26 +216,3 @@ class Engine:
 
 def _version_name(number: int) -> str:
     return f"shipped-{__version__}" if number == SHIPPED else f"site-{number}"
-
-
-def _measured(name: str, mask: Mask, volume: Volume, catalog: Structures) -> list[dict[str, Any]]:
-    """An organ is one finding; each lesion is its own."""
-    if not catalog.is_lesion(name):
-        return [{"label": name, **measure(mask, volume)}]
-    return [{"label": name, **measure_lesion(one, volume)} for one in mask.pieces()]
-
-
-def _upright(points: Points, volume: Volume) -> list[np.ndarray]:
-    """[z, y, x] on the upright grid."""
-    if len(points) > MAX_POINTS:
-        raise TooLarge(f"There are {len(points)} points; the limit is {MAX_POINTS}.")
-    try:
-        indices = np.array(points, float).reshape(len(points), 3).round()
-    except (TypeError, ValueError, OverflowError) as error:
-        raise Refusal("Each point must be three voxel indices, [i, j, k].") from error
-    size = volume.stored_grid.size_ijk
-    for index in indices:
-        if not ((index >= 0) & (index < size)).all():
-            place = ", ".join(f"{n:g}" for n in index)
-            raise Refusal(f"The point ({place}) is outside {volume.name}, which has {'x'.join(map(str, size))} voxels.")
-    return list(volume.grid.to_index(volume.stored_grid.to_lps(indices)).round().astype(int)[:, ::-1])

@@ -22,6 +22,7 @@ from ctlabel.pipelines.lymph_node.pipeline import LymphNode, LymphNodeBoxes
 from ctlabel.pipelines.mediastinum.pipeline import Mediastinum, MediastinumLearner
 from ctlabel.pipelines.nodule.pipeline import LungNodule, LungNoduleClick
 from ctlabel.pipelines.own import OwnModel
+from ctlabel.pipelines.prompt.pipeline import Prompter
 from ctlabel.store.site import Site
 
 PIPELINES: dict[str, Pipeline] = {
@@ -40,6 +41,9 @@ PIPELINES: dict[str, Pipeline] = {
     )
 }
 SAVED = "saved"
+PROMPTER = Prompter()
+SCRIBBLES = f"{PROMPTER.name}_scribbles"  # its name in Slicer's Scribbles panel
+_RESERVED = (SAVED, PROMPTER.name, SCRIBBLES, "all", "any", "")
 _REGIMES = {LiverGrade.name: CohortRegime()}
 FEATURES = MediastinumLearner.shipped  # what a site's own models start from
 
@@ -58,11 +62,13 @@ def pipeline_named(name: str, site: Site | None = None) -> Pipeline:
     """Find a built-in model, or one of the site's. The site's may also be called by their structure's spelling."""
     if name in PIPELINES:
         return PIPELINES[name]
+    if name == PROMPTER.name:
+        raise Refusal(f"{name} follows a person's prompts; it cannot be trained, scored or run on a whole cohort.")
     pipelines = pipelines_of(site)
     if (own := model_name_for(name)) in pipelines.keys() - PIPELINES.keys():
         return pipelines[own]
     hint = "" if site else " A site's own models need --studies."
-    raise NotFound(f"There is no model {name[:60]!r}; the models are {', '.join(pipelines)}.{hint}")
+    raise NotFound(f"There is no model {name[:60]!r}; the models are {', '.join([*pipelines, PROMPTER.name])}.{hint}")
 
 
 def trained_pipeline(name: str, site: Site | None = None) -> Pipeline:
@@ -81,7 +87,7 @@ def untrained_pipelines(site: Site) -> list[Pipeline]:
     return [
         OwnModel(model_name_for(name), [name], catalog, FEATURES)
         for name, scans in site.labels.scan_counts().items()
-        if scans >= MIN_PATIENTS and name not in taken and model_name_for(name) not in {*pipelines, SAVED, ""}
+        if scans >= MIN_PATIENTS and name not in taken and model_name_for(name) not in {*pipelines, *_RESERVED}
     ]
 
 
@@ -100,7 +106,7 @@ def pipeline_to_train(site: Site, name: str, structures: Sequence[str] = ()) -> 
         )
     if not structures and (model := model_name_for(chosen[0])) in pipelines:  # the name was an alias
         return trained_pipeline(model, site)
-    if model in (*PIPELINES, SAVED, "all", "any", ""):
+    if model in (*PIPELINES, *_RESERVED):
         raise Refusal(f"The name {name[:60]!r} is not free for a model; choose another, and give --structure.")
     if model in pipelines and set(pipelines[model].labels) == set(chosen):
         return pipelines[model]
@@ -108,6 +114,10 @@ def pipeline_to_train(site: Site, name: str, structures: Sequence[str] = ()) -> 
         raise Refusal(f"{model} already draws {', '.join(pipelines[model].labels)}; give the new model another name.")
     site.definitions.put_model(model, in_drawing_order(chosen))
     return pipeline_named(model, site)
+
+
+def click_model_for(structure: str) -> Pipeline | None:
+    return next((one for one in PIPELINES.values() if one.kind == "deepgrow" and structure in one.labels), None)
 
 
 def regime_of(pipeline: Pipeline) -> Regime:

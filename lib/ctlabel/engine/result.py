@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 import SimpleITK as sitk
 
-from ctlabel.catalog.structures import BUILT_IN
+from ctlabel.catalog.structures import BUILT_IN, Structures
 from ctlabel.errors import Refusal
 from ctlabel.files import replacing, write_text
 from ctlabel.imaging.boxes import LesionBox, to_markups
@@ -19,6 +19,7 @@ from ctlabel.imaging.dicom_seg import SegSegment, make_seg
 from ctlabel.imaging.formats import split_extension
 from ctlabel.imaging.label_files import has_layers
 from ctlabel.imaging.mask import Mask, separate, visible_parts
+from ctlabel.imaging.measuring import measure, measure_lesion
 from ctlabel.imaging.volume import Volume
 from ctlabel.imaging.writing import label_image, write_labels, write_masks
 
@@ -69,7 +70,7 @@ class Result:
         }
 
     def write_label_map(self, path: Path, *, durable: bool = True) -> None:
-        if self.overlapping is not None and has_layers(path):
+        if self.overlapping is not None and len(self.overlapping) > 1 and has_layers(path):
             write_masks(self.overlapping, self.volume.stored_grid, path, durable=durable)
         else:
             write_labels(self.upright_labels, self.volume.stored_grid, self.label_names, path, durable=durable)
@@ -131,6 +132,13 @@ class Result:
         seg = make_seg(self.volume, segments, name)
         with replacing(path) as draft:
             seg.save_as(draft)
+
+
+def findings_of(name: str, mask: Mask, volume: Volume, catalog: Structures) -> list[dict[str, Any]]:
+    """Measure a structure. An organ is one finding; each lesion is its own."""
+    if catalog.is_lesion(name):
+        return [{"label": name, **measure_lesion(one, volume)} for one in mask.pieces()]
+    return [{"label": name, **measure(mask, volume)}] if mask else []
 
 
 def is_seg(output: Path) -> bool:

@@ -65,7 +65,7 @@ def make_seg(
         highdicom.seg.SegmentationTypeValues.BINARY,
         [_description(number, segment, colours[segment.name]) for number, segment in enumerate(segments, 1)],
         series_instance_uid=series_uid,
-        series_number=900,
+        series_number=_series_number_after(sources[0]),
         sop_instance_uid=instance_uid,
         instance_number=1,
         manufacturer="ctlabel",
@@ -78,6 +78,12 @@ def make_seg(
     )
     seg.SpecificCharacterSet = "ISO_IR 192"
     return seg
+
+
+def _series_number_after(source: pydicom.Dataset) -> int:
+    """Viewers open the series with the lowest number, which must be the CT."""
+    number = source.get("SeriesNumber")
+    return min(max(900, number + 1), 2**31 - 1) if isinstance(number, int) else 900
 
 
 def _source(path: Path, volume: Volume) -> pydicom.Dataset:

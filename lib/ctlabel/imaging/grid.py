@@ -113,6 +113,20 @@ class Grid:
         restored = array.transpose(np.argsort([2 - axis for axis in order[::-1]]))
         return np.flip(restored, [2 - axis for axis in flipped])
 
+    def box_to_upright(self, box: Box) -> Box:
+        """Return the box of the upright grid that holds the same voxels."""
+        turned = self._flipped(box)
+        return tuple(turned[2 - axis] for axis in self._reordering[0][::-1])
+
+    def box_from_upright(self, box: Box) -> Box:
+        return self._flipped(tuple(box[n] for n in np.argsort([2 - axis for axis in self._reordering[0][::-1]])))
+
+    def _flipped(self, box: Box) -> Box:
+        return tuple(
+            slice(n - part.stop, n - part.start) if 2 - axis in self._reordering[1] else part
+            for axis, (n, part) in enumerate(zip(self.shape, box, strict=True))
+        )
+
     def image(self, array: np.ndarray) -> sitk.Image:
         """Make an image on this grid from a [k, j, i] or [k, j, i, layer] array."""
         image = sitk.GetImageFromArray(array.view(np.uint8) if array.dtype == bool else array, isVector=array.ndim > 3)

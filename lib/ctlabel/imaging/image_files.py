@@ -167,3 +167,12 @@ def _naming_damage(name: str) -> Iterator[None]:
         raise Refusal(
             f"{name} is truncated or corrupt, or its data file is missing; copy or export it again."
         ) from error
+
+
+def read_image(path: Path) -> sitk.Image:
+    """Read a label map as it is stored, with the checks that every image file gets."""
+    if not path.is_file():
+        raise NotFound(f"{path} does not exist.")
+    header = read_header(path, path.name)
+    voxels = read_voxels(path, header, path.name, lambda slab: slab)
+    return header.grid.image(voxels[..., 0] if voxels.shape[-1] == 1 else voxels)

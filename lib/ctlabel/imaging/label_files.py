@@ -24,7 +24,7 @@ from ctlabel.imaging.writing import NAMES_FIELD
 MAX_SEGMENTS = 1000
 MAX_DECODED_BYTES = 800_000_000  # of a label with more voxels than its scan, in a format that is decoded whole
 MAX_NAME_LENGTH = 100
-_NOT_STRUCTURES = {"background", "foregroundscribbles", "backgroundscribbles"}
+FOREGROUND_SCRIBBLES, BACKGROUND_SCRIBBLES = "foreground_scribbles", "background_scribbles"
 
 # A viewer's `label_info`, or names by voxel value.
 Names = Sequence[Mapping[str, Any]] | Mapping[int, str]
@@ -36,8 +36,19 @@ class Unnamed(Refusal):
     """Nothing says which structure each value is."""
 
 
-def read_segments(path: Path, scan: Grid, names: Names | None, name: str) -> Segments:
-    """A `.seg.nrrd` carries its own names, which come before `names`. `scan` is the scan's stored grid."""
+def read_segments(path: Path, scan: Grid, names: Names | None, name: str, *, with_scribbles: bool = False) -> Segments:
+    """Read a label file's segments. A `.seg.nrrd` carries its own names, which come before `names`.
+
+    `scan` is the scan's stored grid. Slicer's scribbles are no structures, and are left out unless asked for.
+    """
+    scribbles, segments = {name_key(one): one for one in (FOREGROUND_SCRIBBLES, BACKGROUND_SCRIBBLES)}, {}
+    for segment, mask in _read(path, scan, names, name).items():
+        if with_scribbles or name_key(segment) not in scribbles:
+            segments[scribbles.get(name_key(segment), segment)] = mask
+    return segments
+
+
+def _read(path: Path, scan: Grid, names: Names | None, name: str) -> Segments:
     if path.suffix.lower() == ".bin":
         if (size := path.stat().st_size) != prod(scan.shape):
             raise Refusal(f"{name} has {size:,} bytes, but the scan has {prod(scan.shape):,} voxels.")
@@ -85,7 +96,7 @@ def segments_of(
     spellings: dict[str, str] = {}
     for (layer, value), given in table.items():
         segment = spellings.setdefault(spelling_key(checked_name(given, name)), checked_name(given, name))
-        if name_key(segment) not in _NOT_STRUCTURES:
+        if name_key(segment) != "background":
             box = boxes.get((layer, value))
             mask = Mask.of(layers[layer][box] == value, box) if box else EMPTY
             masks[segment] = masks[segment] | mask if segment in masks else mask

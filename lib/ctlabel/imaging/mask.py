@@ -29,6 +29,10 @@ class Mask:
         box = tuple(slice(int(t.start + start), int(t.stop + start)) for t, start in zip(tight, starts, strict=True))
         return cls(box, np.array(array[tight], bool, order="C"))
 
+    @classmethod
+    def filling(cls, box: Box) -> "Mask":
+        return cls(box, np.broadcast_to(True, [part.stop - part.start for part in box]))
+
     @cached_property
     def count(self) -> int:
         return int(np.count_nonzero(self.voxels))
@@ -56,6 +60,11 @@ class Mask:
 
     def __sub__(self, other: "Mask") -> "Mask":
         return Mask.of(self.voxels & ~other.within(self.box), self.box) if _shared_box(self.box, other.box) else self
+
+    def cropped(self, box: Box) -> "Mask":
+        """Return the part of the mask that lies in `box`."""
+        shared = _shared_box(self.box, box)
+        return Mask.of(self.within(shared), shared) if shared else EMPTY
 
     def within(self, box: Box) -> np.ndarray:
         array = np.zeros([part.stop - part.start for part in box], bool)

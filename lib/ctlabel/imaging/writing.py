@@ -14,6 +14,7 @@ from ctlabel.files import move_durably, replacing, scratch_folder
 from ctlabel.imaging.formats import SEGMENTATION_EXTENSION, split_extension
 from ctlabel.imaging.grid import Grid
 from ctlabel.imaging.mask import Mask, flatten, in_layers, label_type
+from ctlabel.imaging.nrrd_labels import write_nrrd
 from ctlabel.imaging.written import is_whole
 
 OUTPUT_EXTENSIONS = (".nii.gz", ".nii", ".nrrd", ".seg.nrrd", ".mha", ".mhd")
@@ -61,6 +62,11 @@ def label_image(upright_labels: np.ndarray, grid: Grid, names: Sequence[str]) ->
 def write_labels(
     upright_labels: np.ndarray, grid: Grid, names: Sequence[str], path: Path, *, durable: bool = True
 ) -> None:
+    if output_extension(path) == ".nrrd":
+        labels = grid.from_upright(upright_labels.astype(label_type(len(names)), copy=False))
+        with replacing(path, durable=durable) as draft, draft.open("wb") as file:
+            write_nrrd(file, labels, grid, {NAMES_FIELD: json.dumps(list(names))})
+        return
     image = label_image(upright_labels, grid, names)
     if output_extension(path) == SEGMENTATION_EXTENSION:
         _describe_segments(image, {name: (0, value) for value, name in enumerate(names, 1)})

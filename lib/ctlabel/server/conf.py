@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Any, Self
 
-from ctlabel.engine.registry import SAVED, pipeline_named
+from ctlabel.engine.registry import PROMPTER, SAVED, SCRIBBLES, pipeline_named
 from ctlabel.errors import Refusal
 from ctlabel.learning.planning import STEPS
 from ctlabel.pipelines.common.options import Option
@@ -44,9 +44,8 @@ class Conf:
         if unknown := sorted(conf.keys() - set(_KEYS)):
             raise Refusal(f"There is no --conf {unknown[0]}; the settings are {', '.join(_KEYS[:-1])}.")
         named = _items(conf.get("models", "all"))
-        chosen = (
-            None if "all" in named else frozenset(pipeline_named(name, site).name for name in named if name != SAVED)
-        )
+        untrained = {SAVED: SAVED, PROMPTER.name: PROMPTER.name, SCRIBBLES: PROMPTER.name}
+        chosen = None if "all" in named else frozenset(untrained.get(n) or pipeline_named(n, site).name for n in named)
         try:
             allow = tuple(ip_network(network, strict=False) for network in _items(conf.get("allow", "")))
         except ValueError as error:

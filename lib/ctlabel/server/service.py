@@ -14,7 +14,7 @@ from ctlabel import __version__, memory
 from ctlabel.datasets.monai_label import read_in
 from ctlabel.engine.engine import Engine
 from ctlabel.engine.prelabels import Prelabels
-from ctlabel.engine.registry import SAVED, pipeline_to_train
+from ctlabel.engine.registry import PROMPTER, SAVED, SCRIBBLES, pipeline_to_train
 from ctlabel.errors import NotFound, Unavailable
 from ctlabel.imaging.formats import split_extension
 from ctlabel.pipelines.common.pipeline import Pipeline
@@ -25,10 +25,12 @@ from ctlabel.server.background.idle_work import IdleWork
 from ctlabel.server.background.pacs_sender import PacsSender
 from ctlabel.server.background.prelabeller import Prelabeller
 from ctlabel.server.background.supervisor import Supervisor
+from ctlabel.server.background.warm_up import warming_up
 from ctlabel.server.conf import Conf
 from ctlabel.server.datastore import SiteDatastore
 from ctlabel.server.served_models import ServedModels
 from ctlabel.server.tasks.infer import ModelTask, SavedTask, SiteTask
+from ctlabel.server.tasks.prompt import PromptTask, ScribblesTask
 from ctlabel.server.tasks.strategy import InformativeStrategy, RandomStrategy, ResumeStrategy
 from ctlabel.server.tasks.train import ModelTrainer
 from ctlabel.store.pacs.outbox import waiting
@@ -49,6 +51,7 @@ class Service(MONAILabelApp):
         self.prelabels = Prelabels(self.engine, self.site.state / "cache" / "prelabels")
         self.prelabeller = Prelabeller(self.site, self.engine, self.prelabels, self.models, self.settings.prelabel)
         self.batches = Batches(self.site, self.engine, self.prelabels)
+        self.prompter = PromptTask(self.store, self.engine)
         self._requests: set[object] = set()
         self._last_request = time.monotonic()
         description = (
@@ -61,6 +64,8 @@ class Service(MONAILabelApp):
             self.prelabeller, self.appraiser, self.models, self._is_busy, lambda: self.supervisor.is_training
         )
         self.repeaters = [self.watch.repeater, self.supervisor.repeater, self.idle_work.repeater]
+        if self.settings.serves(PROMPTER.name):
+            self.repeaters.append(warming_up(self.site))
         self.sender = PacsSender(self.site, self.site.pacs) if self.site.pacs else None
         if self.sender:
             self.repeaters.append(self.sender.repeater)
@@ -74,9 +79,13 @@ class Service(MONAILabelApp):
     def init_infers(self) -> dict[str, SiteTask]:
         runnable = self._offer.runnable
         tasks: dict[str, SiteTask] = {p.name: ModelTask(self.store, self.engine, self.prelabels, p) for p in runnable}
-        for task in list(tasks.values())[:1]:
+        first = dict(list(tasks.items())[:1])
+        for task in first.values():
             task.runs_on_opening = True
         listed = [*(label for pipeline in runnable for label in pipeline.labels), *self._offer.own_structures]
+        # SmartEdit starts with the first model that takes clicks.
+        prompting = {PROMPTER.name: self.prompter, SCRIBBLES: ScribblesTask(self.store, self.engine)}
+        tasks = {**first, **prompting, **tasks} if self.settings.serves(PROMPTER.name) else tasks
         return {**tasks, SAVED: SavedTask(self.store, self.engine, listed)}
 
     def init_trainers(self) -> dict[str, ModelTrainer]:

@@ -38,6 +38,11 @@ class Leases:
         with self._index.transaction() as connection:
             release(connection, client, study)
 
+    def keep_for(self, client: str, study: str, seconds: float, *, anew: bool = False) -> None:
+        """Let a lease end in so many seconds. One that has ended starts again only if `anew` is set."""
+        now, query = time.time(), "UPDATE leases SET expires = ? WHERE client = ? AND study = ? AND (expires > ? OR ?)"
+        self._index.change(query, now + seconds, client, study, now, anew)
+
     def holders(self, study: str) -> set[str]:
         query = "SELECT client FROM leases WHERE study = ? AND expires > ?"
         return {row[0] for row in self._index.rows(query, study, time.time())}

@@ -7,7 +7,10 @@ A voxel that is missing from a segment was either erased or is hidden, and what 
 from collections.abc import Mapping
 from typing import Literal
 
+from scipy import ndimage
+
 from ctlabel.catalog.structures import BY_NAME, Structures
+from ctlabel.imaging.grid import Grid, grown
 from ctlabel.imaging.mask import EMPTY, Mask, box_around, lies_within, union
 from ctlabel.imaging.morphology import connected_to, fill_holes
 from ctlabel.store.bases import Base
@@ -105,6 +108,18 @@ class Overlaps:
 
     def _others(self, name: str) -> list[tuple[str, Mask]]:
         return [(other, mask) for other, mask in self._submitted.items() if other != name and mask]
+
+
+def under_scribbles(segment: Mask, scribbles: Mask, grid: Grid) -> Mask:
+    """Add to a segment the voxels that scribbles hide in a label map: those nearest to a visible one of its own."""
+    hidden = []
+    for scribble in scribbles.pieces():
+        box = grown(scribble.box, 1, grid.shape)
+        visible, covered = segment.within(box), scribble.within(box)
+        if visible.any():
+            nearest = ndimage.distance_transform_edt(covered, grid.spacing_kji, False, True)
+            hidden.append(Mask.of(visible[*nearest] & covered, box))
+    return union([segment, *hidden])
 
 
 def _may_lie_in(other: str, name: str) -> bool:

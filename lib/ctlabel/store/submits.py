@@ -33,8 +33,10 @@ class Submits:
     def __init__(self, labels: Labels, openings: Openings, definitions: Definitions) -> None:
         self._labels, self._openings, self._definitions = labels, openings, definitions
 
-    def of_segments(self, client: str, volume: Volume, segments: Mapping[str, Mask], form: Form = "flat") -> Submit:
-        """Interpret a viewer's segments against what that viewer was shown."""
+    def of_segments(
+        self, client: str, volume: Volume, segments: Mapping[str, Mask], form: Form = "flat", absent: Sequence[str] = ()
+    ) -> Submit:
+        """Interpret a viewer's segments against what it was shown. `absent` names lesions that were marked "none"."""
         segments = self._labels.as_first_spelt(segments)
         opening = self._opening(client, volume, segments)
         bases = {name: served for name, served in opening.bases.items() if name != BOXES}
@@ -46,6 +48,11 @@ class Submits:
             doubt=opening.doubt,
             catalog=self._definitions.structures(),
         )
+        for name in map(self._labels.known_as, absent):
+            if segments[name] or not self._definitions.structures().is_lesion(name):
+                raise Refusal(f'{name} cannot be marked "none": only a lesion can, and only if its segment is empty.')
+            if meanings[name].act == "nothing" and meanings[name].reason != UNCHANGED:
+                meanings[name] = replace(meanings[name], act="label", absence="emptied", reason="")
         if not any(segments.values()):
             _check_says_something(meanings, "Every segment is empty, so nothing was saved. Run a model or paint first.")
         meanings = interpret_grades(meanings, bases, self._labels.current_on_scan(volume.fingerprint))

@@ -32,7 +32,7 @@ class Case:
     structures: Mapping[str, np.ndarray] = field(default_factory=dict)
     clicks: Sequence[np.ndarray] = ()
     background_clicks: Sequence[np.ndarray] = ()
-    previous: np.ndarray | None = None
+    previous: Mask | None = None
     parent: Weights | None = None
 
 

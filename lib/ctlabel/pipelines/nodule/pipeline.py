@@ -7,7 +7,7 @@ import numpy as np
 
 from ctlabel.errors import Refusal
 from ctlabel.imaging.grid import grown
-from ctlabel.imaging.mask import Mask, label_map, separate
+from ctlabel.imaging.mask import Mask, label_map
 from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.options import Option
 from ctlabel.pipelines.common.pipeline import Case, Outcome, Pipeline, required
@@ -48,7 +48,7 @@ class LungNodule(Pipeline):
 
 class LungNoduleClick(Pipeline):
     name = "lung_nodule_click"
-    description = "Click in a nodule to outline it; a background click trims or removes one. Click before you brush"
+    description = "Click in a nodule to outline it; a background click trims or removes one"
     labels = (NODULE,)
     kind = "deepgrow"
     uses = LungNodule.needs
@@ -57,7 +57,7 @@ class LungNoduleClick(Pipeline):
     def predict(self, case: Case, weights: Weights | None, options: Mapping[str, Any]) -> Outcome:
         if not case.clicks and case.previous is None:
             raise Refusal(f"{self.name} needs a point inside a nodule: click one, or pass --point I,J,K.")
-        previous = [] if case.previous is None else separate(case.previous)
+        previous = [] if case.previous is None else case.previous.pieces()
         nodules = apply_clicks(case.volume, required(weights), previous, case.clicks, case.background_clicks)
         findings = [describe(nodule, case.volume, _side(nodule, case), None) for nodule in nodules if nodule]
         return Outcome(label_map(nodules, case.volume.hu.shape), findings, _thickness_notes(case))

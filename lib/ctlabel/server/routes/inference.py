@@ -1,6 +1,7 @@
 """/info, /infer, /activelearning and /session."""
 
 import json
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -18,6 +19,7 @@ from ctlabel.server.routes.common import (
     in_lane,
     lane_of,
     parse_params,
+    received,
     received_volume,
 )
 
@@ -40,6 +42,7 @@ async def infer(
     output: Literal["image", "json", "all"] = "all",
     params: Annotated[str, Form()] = "{}",
     file: Annotated[UploadFile | None, File()] = None,
+    label: Annotated[UploadFile | None, File()] = None,
 ) -> Response:
     app, given = app_of(request), parse_params(params)
     task = app.infer_task(model)
@@ -54,7 +57,9 @@ async def infer(
     }
 
     def run() -> Response:
-        result = app.infer({**given, **fixed, "volume": received_volume([file]) if file else None})
+        with received(label) if label and task.type == "scribbles" else nullcontext() as label_file:
+            uploads = {"volume": received_volume([file]) if file else None, "label_file": label_file}
+            result = app.infer({**given, **fixed, **uploads})
         path, summary = Path(result["file"]), json.dumps(result["params"])
         content = path.read_bytes()
         path.unlink()

@@ -15,8 +15,9 @@ from starlette.middleware import Middleware
 from ctlabel.errors import Busy, Incomplete, NotFound, NotWritten, Refusal, TooLarge, Unavailable
 from ctlabel.files import is_full_disk
 from ctlabel.server.guard import Guard
-from ctlabel.server.routes import cohort, datastore, inference, ohif, proxy, training, viewer
+from ctlabel.server.routes import cohort, datastore, inference, ohif, proxy, training
 from ctlabel.server.routes.common import LANES
+from ctlabel.server.routes.panel import editing, history, studies
 from ctlabel.server.service import Service
 
 _STATUS: dict[type, int] = {NotFound: 404, Busy: 409, TooLarge: 413, Unavailable: 503, Incomplete: 503}
@@ -33,7 +34,9 @@ def install(api: FastAPI, app: Service) -> None:
         datastore.router,
         training.router,
         cohort.router,
-        viewer.router,
+        studies.router,
+        editing.router,
+        history.router,
         proxy.router,
         ohif.router,
     ]

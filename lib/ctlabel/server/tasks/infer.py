@@ -29,10 +29,10 @@ from ctlabel.store.bases import Base
 RESULT_EXTENSIONS = (".nrrd", ".nii.gz", ".nii", ".mha", ".seg.nrrd")
 # What viewers and MONAI Label add to every request. `save_label` is among them: a model's result is never stored.
 VIEWER_KEYS = frozenset({
-    "client", "client_id", "model", "image", "volume", "shown", "session_id", "description", "device", "label",
+    "client", "client_id", "model", "image", "volume", "session_id", "description", "device", "label",
     "label_info", "label_names", "foreground", "background", "roi", "slice", "reset_state", "save_label", "label_tag",
     "restore_label_idx", "result_extension", "result_dtype", "result_compress", "strategy", "logging", "timeout",
-    "check_client", "layered",
+    "check_client", "layered", "label_file", "selected_label_name",
 })  # fmt: skip
 # What a result shows its client, in the order in which it came about.
 Served = list[dict[str, Base]]
@@ -40,6 +40,14 @@ Served = list[dict[str, Base]]
 
 def own_options(request: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in request.items() if key not in VIEWER_KEYS}
+
+
+def points_in(request: Mapping[str, Any]) -> list[list[Any]]:
+    """Return a request's foreground and background points."""
+    points = [request.get(key) or [] for key in ("foreground", "background")]
+    if not all(isinstance(given, list) for given in points):
+        raise Refusal("foreground and background must be lists of [i, j, k] points.")
+    return points
 
 
 def viewer_config(options: Sequence[Option]) -> dict[str, Any]:
@@ -108,6 +116,19 @@ class SiteTask(InferTask):
         for bases in served:
             self._site.openings.add_bases(client.key, study, volume, bases)
 
+    def last_shown(self, volume: Volume, client: Client, structure: str) -> tuple[Mask | None, Served]:
+        """Return the segment that clicks change, and the saved label if that has to be loaded for them.
+
+        Slicer does not send the segment with a click, so all that is known is what it was last served or sent.
+        """
+        if (served := self._site.openings.last_base(client.key, volume, structure)) and not served.lost:
+            return served.mask, []
+        saved = self._site.labels.current_on_scan(volume.fingerprint).get(structure)
+        if saved is None or not self._site.labels.intact_mask(saved):
+            return None, []
+        base = self._site.as_base(saved)
+        return base.mask, [{structure: base}]
+
     def _scan(self, request: dict[str, Any], client: Client) -> tuple[str, Volume]:
         open_scans = self._datastore.open_scans
         if isinstance(request.get("volume"), Volume):
@@ -139,9 +160,7 @@ class ModelTask(SiteTask):
 
     def serve(self, study: str, volume: Volume, client: Client, request: dict[str, Any]) -> tuple[Result, Served]:
         pipeline, clicking = self._pipeline, self._pipeline.kind == "deepgrow"
-        points = [request.get(key) or [] for key in ("foreground", "background")] if clicking else [[], []]
-        if not all(isinstance(given, list) for given in points):
-            raise Refusal("foreground and background must be lists of [i, j, k] points.")
+        points = points_in(request) if clicking else [[], []]
         if (
             clicking
             and request.get("label")
@@ -150,7 +169,7 @@ class ModelTask(SiteTask):
             # Slicer puts the answer into whichever segment is selected, in place of what was there.
             raise Refusal(f"{pipeline.name} draws {pipeline.labels[0]}; select that segment before you click.")
         options = own_options(request)
-        previous, loaded = self._before_clicks(volume, client, request) if clicking else (None, [])
+        previous, loaded = self.last_shown(volume, client, pipeline.labels[0]) if clicking else (None, [])
         ready = None if clicking or not pipeline.are_defaults(options) else self._prelabels.get(pipeline, study, volume)
         result = ready or self._engine.run(
             pipeline.name,
@@ -174,22 +193,6 @@ class ModelTask(SiteTask):
         ]
         result = replace(result, notes=[*result.notes, *notes]) if notes else result
         return result, [{structure: Base(mask, "model", name) for structure, mask in masks.items()}]
-
-    def _before_clicks(self, volume: Volume, client: Client, request: dict[str, Any]) -> tuple[Mask | None, Served]:
-        """Return the lesions that clicks add to, and the saved label if that has to be loaded for them.
-
-        The OHIF add-on says what it shows. Of Slicer, only what it was last served is known.
-        """
-        if isinstance(request.get("shown"), Mask):
-            return request["shown"], []
-        structure = self._pipeline.labels[0]
-        if (served := self._site.openings.last_base(client.key, volume, structure)) and not served.lost:
-            return served.mask, []
-        saved = self._site.labels.current_on_scan(volume.fingerprint).get(structure)
-        if saved is None or not self._site.labels.intact_mask(saved):
-            return None, []
-        base = self._site.as_base(saved)
-        return base.mask, [{structure: base}]
 
 
 class SavedTask(SiteTask):

@@ -11,6 +11,11 @@ export const row = (...children) => element('div', { className: 'line' }, ...chi
 export const section = (title, ...children) => element('section', {}, element('h3', {}, title), ...children);
 export const labelled = (text, control) => element('label', { className: 'line' }, element('span', {}, text), control);
 
+export const swatch = (colour) => element('i', { style: `background: rgb(${colour.map(Number)})` });
+
+/** A text with the key that does the same. The key is left out of what a screen reader calls the control. */
+export const keyed = (text, key) => element('span', {}, text, element('kbd', { ariaHidden: 'true' }, key));
+
 /** Refills `parent` only when `content` has changed, so that a menu that is open stays open. */
 export function refill(parent, content, children) {
   const key = JSON.stringify(content);

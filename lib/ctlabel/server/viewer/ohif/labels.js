@@ -1,127 +1,211 @@
-// One series' segments, which may overlap, with undo. A set of voxels is its edges: start, stop, start, stop...
+// One series' segments, which may overlap, with undo and redo.
+import { difference, edgesFrom } from './runs.js';
 
-const NO_CLICKS = { foreground: [], background: [] };
-
-/** The voxels that are in one set and not in the other. */
-export function difference(first, second) {
-  const edges = [];
-  for (const edge of Uint32Array.from(first.concat(second)).sort()) {
-    if (edges.at(-1) === edge) edges.pop();
-    else edges.push(edge);
-  }
-  return edges;
-}
+// What a step changes besides voxels. By structure: `touched` has the step that last changed it, `byHand` whether that
+// was more than a model's run, `absent` whether it is marked "none", and `prompts` its series of prompts.
+const NO_FACTS = { touched: {}, byHand: {}, absent: {}, prompts: {}, results: {} };
 
 export class Labels {
-  /** `structures` are in drawing order. `onChange` is told which voxels to draw again. */
-  constructor(view, structures, onChange) {
-    this.view = view;
-    this.structures = structures;
-    this.onChange = onChange;
-    this.size = view.size[0] * view.size[1] * view.size[2];
-    // One bit for each structure, eight to an array.
-    this.planes = Array.from({ length: Math.ceil(structures.length / 8) }, () => new Uint8Array(this.size));
-    this.steps = []; // each maps a structure's number to the voxels that the step toggled
-    this.stepsSubmitted = 0;
-    this.undoneSinceSubmit = new Set();
-    this.results = {};
-    this.clicks = NO_CLICKS;
+  /** `tab` names the opening on the server. `onChange` is told which voxels to draw again. */
+  constructor(view, tab, onChange) {
+    Object.assign(this, { view, tab, onChange, size: view.size[0] * view.size[1] * view.size[2] });
+    this.structures = []; // in drawing order
+    this.planes = []; // one bit for each structure, eight to an array
+    this.shownBits = [];
+    this.extents = []; // for each structure, a range outside which it has no voxel
+    this.steps = [];
+    this.undone = [];
+    this.facts = NO_FACTS;
+    this.submitted = {};
+    this.history = [];
+    this.locked = new Set();
+    this.stepsMade = 0;
+  }
+
+  /** Takes in a structure unless it is known, and returns its number. */
+  add(structure) {
+    if (this.numberOf(structure.name) >= 0) return this.numberOf(structure.name);
+    if (this.structures.length === 255) throw new Error('This viewer shows 255 segments at most; use Slicer.');
+    if (this.structures.length % 8 === 0) {
+      this.planes.push(new Uint8Array(this.size));
+      this.shownBits.push(255);
+    }
+    this.extents.push([this.size, 0]);
+    return this.structures.push(structure) - 1;
   }
 
   numberOf(name) {
-    const number = this.structures.findIndex((structure) => structure.name === name);
-    if (number < 0) throw new Error(`${name} is new on the server. Submit your work and reload the page.`);
-    return number;
+    return this.structures.findIndex((structure) => structure.name === name);
   }
 
   has(number, voxel) {
     return (this.planes[number >> 3][voxel] & (1 << (number & 7))) !== 0;
   }
 
-  /** 1 + the number of the last structure that holds the voxel; 0 if none does. */
+  /** 1 + the number of the last shown structure that holds the voxel; 0 if none does. */
   topAt(voxel) {
     for (let plane = this.planes.length - 1; plane >= 0; plane--) {
-      if (this.planes[plane][voxel]) return 8 * plane + 32 - Math.clz32(this.planes[plane][voxel]);
+      const bits = this.planes[plane][voxel] & this.shownBits[plane];
+      if (bits) return 8 * plane + 32 - Math.clz32(bits);
     }
     return 0;
   }
 
+  isHidden(number) {
+    return !(this.shownBits[number >> 3] & (1 << (number & 7)));
+  }
+
+  toggleHidden(number) {
+    this.shownBits[number >> 3] ^= 1 << (number & 7);
+    this.onChange(this, this.edgesOf(number));
+  }
+
   edgesOf(number) {
-    const [plane, bit, edges] = [this.planes[number >> 3], 1 << (number & 7), []];
-    for (let voxel = 0, previous = 0; voxel < this.size; voxel++) {
+    const [plane, bit, [start, stop], edges] = [this.planes[number >> 3], 1 << (number & 7), this.extents[number], []];
+    for (let voxel = start, previous = 0; voxel < stop; voxel++) {
       const inside = plane[voxel] & bit;
       if (inside !== previous) edges.push(voxel);
       previous = inside;
     }
-    return edges.length % 2 ? [...edges, this.size] : edges;
+    return edges.length % 2 ? [...edges, stop] : edges;
   }
 
-  /** Saved work, which is no step of the annotator's. */
-  load(segments) {
-    for (const [name, edges] of Object.entries(segments)) this.toggle(this.numberOf(name), edges);
+  /** The current revision of a structure, if it has one. */
+  revisionOf(name) {
+    return this.history.findLast((revision) => revision.structure === name && revision.is_current);
   }
 
-  /** A model's result takes the place of its structures, and leaves the others. */
-  replace(segments) {
-    const step = this.beginStep();
-    for (const [name, edges] of Object.entries(segments)) {
-      const number = this.numberOf(name);
-      this.record(step, number, difference(this.edgesOf(number), edges));
+  /** Sets a segment without a step of the annotator's, and returns the voxels that this toggled. */
+  load(name, edges) {
+    const number = this.numberOf(name);
+    const toggled = difference(this.edgesOf(number), edges);
+    this.toggle(number, toggled);
+    return toggled;
+  }
+
+  /** Takes in a segment as the server now has it. Earlier steps no longer apply to it. */
+  reset(name, edges) {
+    this.load(name, edges);
+    const forget = (facts) =>
+      Object.fromEntries(Object.entries(facts).map(([kind, { [name]: _, ...others }]) => [kind, others]));
+    for (const step of [...this.steps, ...this.undone]) {
+      step.changes = step.changes.filter(([number]) => number !== this.numberOf(name));
+      step.facts = forget(step.facts);
     }
+    this.facts = forget(this.facts);
+    delete this.submitted[name];
   }
 
-  /** Painting an organ takes the voxels from any other organ; erasing touches no other structure. */
-  paint(step, number, voxels, inside) {
-    this.record(step, number, edgesFrom(voxels.filter((voxel) => this.has(number, voxel) !== inside)));
-    for (const other of inside ? this.structures[number].excludes.map((name) => this.numberOf(name)) : []) {
-      const taken = voxels.filter((voxel) => this.has(other, voxel));
-      if (taken.length) this.record(step, other, edgesFrom(taken));
-    }
-  }
-
-  /** Earlier clicks are forgotten, or the next one would outline their lesions again and undo this step. */
   beginStep() {
-    this.clicks = NO_CLICKS;
-    this.steps.push([]);
-    return this.steps.at(-1);
+    this.undone = [];
+    this.stepsMade++;
+    this.steps.push({ changes: [], facts: this.facts });
+  }
+
+  /** Drops the last step if it changed nothing. */
+  endStep() {
+    if (this.steps.at(-1)?.facts === this.facts) this.steps.pop();
+  }
+
+  /** Sets a fact as part of the step that has begun. */
+  note(kind, name, value) {
+    this.facts = { ...this.facts, [kind]: { ...this.facts[kind], [name]: value } };
+  }
+
+  /** Toggles voxels as part of the step that has begun. Earlier prompts are then settled, and are not drawn anew. */
+  record(number, edges, { byHand = true } = {}) {
+    const { name } = this.structures[number];
+    const series = this.facts.prompts[name];
+    this.steps.at(-1).changes.push([number, edges]);
+    this.toggle(number, edges);
+    this.note('touched', name, this.stepsMade);
+    this.note('byHand', name, byHand);
+    this.note('absent', name, false);
+    if (series) this.note('prompts', name, byHand ? { settled: joined(series.settled, series.prompts) } : undefined);
+  }
+
+  replace(number, edges, how) {
+    this.record(number, difference(this.edgesOf(number), edges), how);
+  }
+
+  /**
+   * Adds or erases voxels. An organ takes them from another, unless that one is locked or submitted: then it stops.
+   * Returns the names of those that it stopped at.
+   */
+  paint(number, voxels, inside) {
+    const stoppedAt = [];
+    voxels = voxels.filter((voxel) => this.has(number, voxel) !== inside);
+    const rivals = (inside ? this.structures[number].excludes : []).filter((name) => this.numberOf(name) >= 0);
+    for (const name of rivals.filter((name) => this.isGuarded(name))) {
+      const other = this.numberOf(name);
+      const free = voxels.filter((voxel) => !this.has(other, voxel));
+      if (free.length < voxels.length) stoppedAt.push(name);
+      voxels = free;
+    }
+    for (const other of rivals.map((name) => this.numberOf(name))) {
+      const taken = voxels.filter((voxel) => this.has(other, voxel));
+      if (taken.length) this.record(other, edgesFrom(taken));
+    }
+    if (voxels.length) this.record(number, edgesFrom(voxels));
+    return stoppedAt;
+  }
+
+  isGuarded(name) {
+    const isSubmitted = this.revisionOf(name) && !this.unsaved().includes(name);
+    return this.locked.has(name) || Boolean(isSubmitted && this.yielding !== name);
   }
 
   undo() {
-    this.clicks = NO_CLICKS;
-    for (const [number, edges] of this.steps.pop() ?? []) {
-      this.toggle(number, edges);
-      if (this.steps.length < this.stepsSubmitted) this.undoneSinceSubmit.add(number);
-    }
-    this.stepsSubmitted = Math.min(this.stepsSubmitted, this.steps.length);
+    this.shift(this.steps, this.undone);
   }
 
-  /** The structures that a model was run on or a brush touched since the last submit. No others are sent. */
+  redo() {
+    this.shift(this.undone, this.steps);
+  }
+
+  shift(from, to) {
+    const step = from.pop();
+    if (!step) return;
+    for (const [number, edges] of step.changes) this.toggle(number, edges);
+    to.push({ changes: step.changes, facts: this.facts });
+    this.facts = step.facts;
+  }
+
+  /** The names of the structures that differ from what was loaded or last submitted. No others are sent. */
   unsaved() {
-    const touched = this.steps.slice(this.stepsSubmitted).flatMap((step) => step.map(([number]) => number));
-    return [...new Set([...touched, ...this.undoneSinceSubmit])].sort((a, b) => a - b);
+    return this.structures.map(({ name }) => name).filter((name) => this.facts.touched[name] !== this.submitted[name]);
   }
 
   isUnsaved() {
     return this.unsaved().length > 0;
   }
 
-  markSubmitted() {
-    this.stepsSubmitted = this.steps.length;
-    this.undoneSinceSubmit.clear();
+  /** What a submit sends. */
+  work() {
+    const names = this.unsaved();
+    const segments = Object.fromEntries(names.map((name) => [name, this.edgesOf(this.numberOf(name))]));
+    return { segments, absent: names.filter((name) => this.facts.absent[name]) };
   }
 
-  record(step, number, edges) {
-    step.push([number, edges]);
-    this.toggle(number, edges);
+  markSubmitted() {
+    this.submitted = { ...this.facts.touched };
+    this.yielding = null;
   }
 
   toggle(number, edges) {
-    const [plane, bit] = [this.planes[number >> 3], 1 << (number & 7)];
+    const [plane, bit, extent] = [this.planes[number >> 3], 1 << (number & 7), this.extents[number]];
     for (let run = 0; run < edges.length; run += 2) {
       for (let voxel = edges[run]; voxel < edges[run + 1]; voxel++) plane[voxel] ^= bit;
     }
-    if (edges.length) this.onChange(this, edges);
+    if (!edges.length) return;
+    this.extents[number] = [Math.min(extent[0], edges[0]), Math.max(extent[1], edges.at(-1))];
+    this.structures[number].version = (this.structures[number].version ?? 0) + 1;
+    this.onChange(this, edges);
   }
 }
 
-const edgesFrom = (voxels) => voxels.flatMap((voxel) => [voxel, voxel + 1]);
+/** Two sets of prompts as one. */
+export function joined(first = {}, second = {}) {
+  const both = (kind) => [...(first[kind] ?? []), ...(second[kind] ?? [])].slice(-100);
+  return { inside: both('inside'), outside: both('outside'), boxes: both('boxes') };
+}

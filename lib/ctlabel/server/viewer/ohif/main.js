@@ -1,10 +1,12 @@
 // Puts ctlabel's panel in place of the stock MONAI Label panel. It runs after OHIF's settings and before OHIF.
 import { createPanel } from './panel.js';
+import { followPointer } from './pointer.js';
+import { followKeys } from './tools.js';
 import { Viewer } from './viewer.js';
 import { Workspace } from './workspace.js';
 
 const STOCK_PANEL = '@ohif/extension-monai-label.panelModule.monailabel';
-const UNSAVED = 'You have work that is not submitted. Leave it?';
+const LAYOUT = '@ohif/extension-default.layoutTemplateModule.viewerLayout';
 
 Object.assign(window.config, {
   investigationalUseDialog: { option: 'never' },
@@ -31,6 +33,13 @@ window.config.extensions.push({
       label: 'ctlabel',
       secondaryLabel: 'ctlabel',
     });
+    // The list of series starts folded away, which leaves its room to the images.
+    const layout = extensionManager.getModuleEntry(LAYOUT);
+    const stock = layout.component;
+    layout.component = (props) =>
+      stock(location.pathname.endsWith('/monai-label') ? { ...props, leftPanelClosed: true } : props);
+    followPointer(workspace);
+    followKeys(workspace);
     warnBeforeLeaving(workspace);
     window.ctlabel = workspace;
   },
@@ -40,11 +49,22 @@ window.config.extensions.push({
 
 function warnBeforeLeaving(workspace) {
   window.addEventListener('beforeunload', (event) => {
-    if (workspace.hasUnsavedWork()) event.preventDefault();
+    if (!workspace.leaving && workspace.labels?.isUnsaved()) event.preventDefault();
   });
-  // OHIF's own links change the page without unloading it.
+  // OHIF's own links, and the browser's Back and Forward, change the page without unloading it.
   const pushState = history.pushState.bind(history);
-  history.pushState = (...change) => {
-    if (!workspace.labels?.isUnsaved() || confirm(UNSAVED)) pushState(...change);
-  };
+  history.pushState = (...change) => workspace.mayLeave() && pushState(...change);
+  let place = 0;
+  let isReturning = false;
+  workspace.addEventListener('change', () => workspace.busy && (place = history.state?.idx ?? 0));
+  window.addEventListener(
+    'popstate',
+    (event) => {
+      if (!isReturning && workspace.mayLeave()) return;
+      event.stopImmediatePropagation();
+      isReturning = !isReturning;
+      if (isReturning) history.go(place - (event.state?.idx ?? 0) || 1);
+    },
+    true,
+  );
 }

@@ -1,49 +1,50 @@
-// The side panel.
-import { button, chooser, element, labelled, refill, row, section } from './elements.js';
-
-const TOOLS = { brush: 'Brush', eraser: 'Eraser', click: 'Click' };
-const HINTS = {
-  brush: 'Drag to add to the chosen segment.',
-  eraser: 'Drag to remove from the chosen segment only.',
-  click: 'Click in a lesion to outline it. Shift-click trims or removes one.',
-};
-const spoken = (name) => name.replaceAll('_', ' ');
-const swatch = (colour) => element('i', { style: `background: rgb(${colour.map(Number)})` });
+// The side panel. Its foot, with the status and Submit, stays in sight.
+import { button, chooser, element, refill, row, section } from './elements.js';
+import { findingList } from './panel-findings.js';
+import { segmentList } from './panel-segments.js';
+import { toolBox } from './panel-tools.js';
+import { dated, listed, spoken } from './words.js';
 
 export function createPanel(workspace) {
-  const parts = [autoLabel, correcting, submitting, findings, nextStudy, learning].map((part) => part(workspace));
-  const status = statusLine(workspace);
-  const update = () => [status, ...parts].forEach((part) => part.update());
+  const made = (parts) => parts.map((part) => part(workspace));
+  const body = made([autoLabel, segmentList, toolBox, findingList, waitingWork, nextStudy, learning]);
+  const foot = made([statusLine, submitting]);
+  const update = () => [...body, ...foot].forEach((part) => part.update());
   workspace.addEventListener('change', update);
   update();
-  const footer = element('p', { className: 'hint' }, 'For research and annotation. Not a medical device.');
+  const notice = element('p', { className: 'hint' }, 'For research and annotation. Not a medical device.');
   return element(
     'div',
     { className: 'ctlabel' },
-    ...parts.slice(0, 3).map((p) => p.element),
-    status.element,
-    ...parts.slice(3).map((p) => p.element),
-    footer,
+    element('div', { className: 'body' }, ...body.map((part) => part.element), notice),
+    element('footer', {}, ...foot.map((part) => part.element)),
   );
 }
 
 function statusLine(workspace) {
   const box = element('div', { role: 'status' });
   const update = () => {
-    const { busy, notice, labels, info } = workspace;
+    const { busy, labels, info, viewed } = workspace;
+    const notice = workspace.notice ?? (viewed && looking(workspace));
     const pacs = info?.pacs?.waiting
       ? [`${info.pacs.waiting} saved label(s) not yet in the PACS. ${info.pacs.problem}`]
       : [];
     const lines = busy ? [`${busy}…`] : (notice?.lines ?? (labels ? [] : ['Waiting for a CT series.']));
-    const canRetry = !labels && notice?.kind === 'error';
+    const retry = !labels && notice?.kind === 'error' && ['Try again', () => workspace.retryOpening()];
+    const choice = !busy && (retry || notice?.choice);
     box.className = `status ${busy ? '' : (notice?.kind ?? '')}`;
     box.hidden = !lines.length && !pacs.length;
-    refill(box, [lines, pacs, canRetry], () => [
+    refill(box, [lines, pacs, choice], () => [
       ...[...lines, ...pacs].map((line) => element('p', {}, line)),
-      canRetry && button('Try again', () => workspace.retryOpening()),
+      choice && button(...choice),
     ]);
   };
   return { element: box, update };
+}
+
+function looking(workspace) {
+  const lines = [`You are looking at revision ${workspace.viewed.id} of ${spoken(workspace.viewed.structure)}.`];
+  return { kind: 'warning', lines, choice: ['Back to your work', () => workspace.closeRevision()] };
 }
 
 function autoLabel(workspace) {
@@ -55,66 +56,6 @@ function autoLabel(workspace) {
   return { element: section('Auto-label', models.element), update };
 }
 
-function correcting(workspace) {
-  const choose = (change) => {
-    Object.assign(workspace, change);
-    if (workspace.tool === 'click' && !workspace.clickModel()) workspace.tool = null;
-    workspace.changed();
-  };
-  const [segments, hint] = [element('div', { className: 'list segments' }), element('p', { className: 'hint' })];
-  const tools = Object.entries(TOOLS).map(([tool, text]) => [
-    tool,
-    button(text, () => choose({ tool: workspace.tool === tool ? null : tool })),
-  ]);
-  const undo = button('Undo', () => workspace.undo());
-  const size = element('input', {
-    type: 'range',
-    min: 1,
-    max: 40,
-    value: workspace.brushMm,
-    oninput: () => choose({ brushMm: +size.value }),
-  });
-  const sizeRow = labelled('', size);
-  const opacity = element('input', { type: 'range', min: 0, max: 0.8, step: 0.05, value: workspace.opacity });
-  opacity.oninput = () => workspace.viewer.setOpacity((workspace.opacity = +opacity.value));
-
-  const update = () => {
-    const { labels, active, tool, busy } = workspace;
-    const [structures, unsaved] = [labels?.structures ?? [], labels?.unsaved() ?? []];
-    refill(segments, [structures, active, unsaved], () =>
-      structures.map(({ name, colour, definition }, number) =>
-        element(
-          'button',
-          { title: definition, ariaPressed: String(number === active), onclick: () => choose({ active: number }) },
-          swatch(colour),
-          element('span', {}, spoken(name)),
-          unsaved.includes(number) && element('small', { title: 'unsaved' }, '●'),
-        ),
-      ),
-    );
-    for (const [name, control] of tools) {
-      Object.assign(control, {
-        ariaPressed: String(name === tool),
-        disabled: !labels || (name === 'click' && !workspace.clickModel()),
-      });
-    }
-    undo.disabled = Boolean(busy) || !labels?.steps.length;
-    sizeRow.firstChild.textContent = `Size ${workspace.brushMm} mm`;
-    hint.textContent = HINTS[tool] ?? 'Choose a segment, then a tool.';
-  };
-  return {
-    element: section(
-      'Correct',
-      segments,
-      row(...tools.map(([, control]) => control), undo),
-      sizeRow,
-      labelled('Opacity', opacity),
-      hint,
-    ),
-    update,
-  };
-}
-
 function submitting(workspace) {
   const name = element('input', {
     type: 'text',
@@ -124,56 +65,38 @@ function submitting(workspace) {
   });
   name.oninput = () => (localStorage.ctlabelAnnotator = name.value);
   const submit = button('Submit', () => workspace.submit(), 'primary');
-  const update = () => (submit.disabled = Boolean(workspace.busy) || !workspace.labels?.isUnsaved());
-  return { element: element('section', {}, row(name, submit)), update };
+  const update = () => {
+    submit.disabled = Boolean(workspace.busy) || !workspace.labels?.isUnsaved();
+    submit.title = submit.disabled ? '' : `Saves ${listed(workspace.labels.unsaved())}`;
+  };
+  return { element: row(name, submit), update };
 }
 
-function findings(workspace) {
-  const list = element('div', { className: 'list findings' });
-  const whole = section('Findings', list);
-  const entry = (finding) => {
-    const number = workspace.labels.numberOf(finding.label);
-    const onclick = () => {
-      workspace.viewer.jumpTo(finding.centre_lps_mm);
-      workspace.active = number;
-      if (workspace.tool === 'click' && !workspace.clickModel()) workspace.tool = null;
-      workspace.changed();
-    };
-    return element(
-      'button',
-      { onclick },
-      swatch(workspace.labels.structures[number].colour),
-      element('span', {}, spoken(finding.label), element('small', {}, inWords(finding))),
+function waitingWork(workspace) {
+  const list = element('div', { className: 'list' });
+  const whole = section('Not submitted', list);
+  const entry = (draft) =>
+    element(
+      'div',
+      { className: 'entry' },
+      element(
+        'span',
+        {},
+        draft.study.name,
+        element('small', {}, `${listed(Object.keys(draft.segments))}; ${dated(draft.time / 1000)}`),
+      ),
+      button('Open', () => workspace.mayLeave() && workspace.goTo(draft.study.uid, draft.series), 'toggle'),
+      button('Discard', () => workspace.discard(draft), 'toggle'),
     );
-  };
   const update = () => {
-    const results = Object.values(workspace.labels?.results ?? {});
-    whole.hidden = !results.length;
-    refill(list, results, () =>
-      results.flatMap((result) => [
-        ...result.findings.map(entry),
-        element(
-          'p',
-          { className: 'hint' },
-          [`${result.model} (${result.version}): ${result.validation}`, ...result.notes].join(' '),
-        ),
-      ]),
+    whole.hidden = !workspace.drafts.length;
+    refill(
+      list,
+      workspace.drafts.map(({ time }) => time),
+      () => workspace.drafts.map(entry),
     );
   };
   return { element: whole, update };
-}
-
-/** The measurements that every model gives, then whatever else this one reports. */
-function inWords({ label, centre_lps_mm, centre_ijk, volume_ml, mean_hu, long_axis_mm, short_axis_mm, ...others }) {
-  const rest = Object.entries(others)
-    .filter(([, value]) => value !== null && value !== false)
-    .flatMap(([key, value]) => {
-      if (typeof value === 'object') return Object.entries(value).map(([of, p]) => `${of} ${Math.round(100 * p)}%`);
-      if (key === 'confidence') return `confidence ${value.toFixed(2)}`;
-      return value === true ? spoken(key) : typeof value === 'string' ? value : `${spoken(key)} ${value}`;
-    });
-  const axes = long_axis_mm ? [`${long_axis_mm} × ${short_axis_mm} mm`] : [];
-  return [...axes, `${volume_ml.toFixed(volume_ml > 100 ? 0 : 2)} mL`, `${Math.round(mean_hu)} HU`, ...rest].join(', ');
 }
 
 function nextStudy(workspace) {

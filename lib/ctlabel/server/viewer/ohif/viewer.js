@@ -26,7 +26,32 @@ export class Viewer {
     const [size, spacing, origin, direction] = [volume.dimensions, volume.spacing, volume.origin, volume.direction].map(
       (v) => [...v],
     );
-    return { displaySet, volume, view: { series: displaySet.SeriesInstanceUID, size, spacing, origin, direction } };
+    const { PatientID, StudyDate } = displaySet.instances[0];
+    const study = {
+      uid: displaySet.StudyInstanceUID,
+      name: [PatientID, StudyDate].filter(Boolean).join(', ') || 'a study',
+    };
+    return {
+      displaySet,
+      volume,
+      study,
+      view: { series: displaySet.SeriesInstanceUID, size, spacing, origin, direction },
+    };
+  }
+
+  /** Has the mode open a CT, with a large axial view beside two small ones. */
+  preferAxialLayout() {
+    const { hangingProtocolService } = this.services;
+    const protocol = structuredClone(hangingProtocolService.getProtocolById('primaryAxial'));
+    protocol.displaySetSelectors.activeDisplaySet.seriesMatchingRules.push(
+      { weight: 100, attribute: 'Modality', constraint: { equals: { value: 'CT' } } },
+      { weight: 10, attribute: 'numImageFrames', constraint: { greaterThan: { value: 16 } } },
+    );
+    hangingProtocolService.addProtocol('mpr', { ...protocol, id: 'mpr', isPreset: false });
+  }
+
+  valueAt(voxel) {
+    return this.shown.volume.voxelManager.getAtIndex(voxel);
   }
 
   /** The plane viewports that show the series being labelled. */
@@ -39,20 +64,28 @@ export class Viewer {
   }
 
   /** Makes an empty label map over the series. */
-  async show(series, structures) {
+  async show(series) {
     const { cornerstone, cornerstoneTools } = this.libraries;
     this.hide();
     const volumeId = `ctlabel-${Date.now()}`;
     this.labelmap = cornerstone.volumeLoader.createAndCacheDerivedLabelmapVolume(series.volume.volumeId, { volumeId });
     this.slices = this.labelmap.imageIds.map((id) => cornerstone.cache.getImage(id).voxelManager.getScalarData());
-    const segments = Object.fromEntries(structures.map(({ name }, n) => [n + 1, { segmentIndex: n + 1, label: name }]));
+    const segments = { 1: { segmentIndex: 1, label: 'ctlabel' } };
     const representation = { type: 'Labelmap', data: { volumeId, imageIds: this.labelmap.imageIds } };
     cornerstoneTools.segmentation.addSegmentations([
       { segmentationId: SEGMENTATION, representation, config: { label: 'ctlabel', segments } },
     ]);
-    this.colours = [[0, 0, 0, 0], ...structures.map(({ colour }) => [...colour, 255])];
+    this.colours = Array.from({ length: 256 }, (_, value) => [0, 0, 0, value ? 255 : 0]);
+    this.coloured = 0;
     this.shown = series;
-    this.attach();
+  }
+
+  /** Value n of the label map is the nth structure. */
+  setStructures(structures) {
+    structures.forEach(({ colour }, number) => (this.colours[number + 1] = [...colour, 255]));
+    const hasNew = structures.length > this.coloured;
+    this.coloured = structures.length;
+    this.attach(hasNew);
   }
 
   hide() {
@@ -65,18 +98,16 @@ export class Viewer {
   }
 
   /** Viewports come and go as the layout changes. */
-  attach() {
+  attach(hasNewColours = false) {
     const { segmentation } = this.libraries.cornerstoneTools;
     for (const viewport of this.viewports()) {
-      if (segmentation.state.getSegmentationRepresentations(viewport.id, { segmentationId: SEGMENTATION }).length)
-        continue;
-      segmentation.addLabelmapRepresentationToViewport(viewport.id, [
-        { segmentationId: SEGMENTATION, config: { colorLUTOrIndex: this.colours } },
-      ]);
-      this.colours.forEach(
-        (colour, value) =>
-          value && segmentation.config.color.setSegmentIndexColor(viewport.id, SEGMENTATION, value, colour),
-      );
+      const isNew = !segmentation.state.getSegmentationRepresentations(viewport.id, { segmentationId: SEGMENTATION })
+        .length;
+      const representation = { segmentationId: SEGMENTATION, config: { colorLUTOrIndex: this.colours } };
+      if (isNew) segmentation.addLabelmapRepresentationToViewport(viewport.id, [representation]);
+      for (let value = 1; (isNew || hasNewColours) && value <= this.coloured; value++) {
+        segmentation.config.color.setSegmentIndexColor(viewport.id, SEGMENTATION, value, this.colours[value]);
+      }
     }
   }
 
@@ -118,7 +149,7 @@ export class Viewer {
     }
   }
 
-  setWindow(level, width) {
+  setWindow({ level, width }) {
     for (const viewport of this.viewports()) {
       viewport.setProperties(
         { voiRange: { lower: level - width / 2, upper: level + width / 2 } },

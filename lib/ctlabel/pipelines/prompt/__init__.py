@@ -1,0 +1,1 @@
+"""Drawing or correcting any structure from points, boxes and scribbles."""

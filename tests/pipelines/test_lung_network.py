@@ -4,14 +4,18 @@ import numpy as np
 import pytest
 import torch
 
+from ctlabel.imaging.morphology import dilate
+from ctlabel.imaging.resampling import resample
 from ctlabel.imaging.volume import volume_from_array
 from ctlabel.learning.versions import load_weights
 from ctlabel.networks.training import Budget
 from ctlabel.pipelines.common.pipeline import Case, Truth
 from ctlabel.pipelines.common.transform import to_meta_tensor
 from ctlabel.pipelines.lung import features
+from ctlabel.pipelines.lung.classical import threshold
 from ctlabel.pipelines.lung.pipeline import LungLearner, segment_lungs
-from ctlabel.pipelines.lung.slices import Design
+from ctlabel.pipelines.lung.refinement import Refined, merge
+from ctlabel.pipelines.lung.slices import Design, stack_of
 from ctlabel.pipelines.lung.transforms import FusedFeaturesd
 from ctlabel.pipelines.lung.unet import UNet2d
 from ctlabel.synthetic.lung_disease import DiseasedChest
@@ -122,3 +126,14 @@ def test_a_lung_that_nobody_drew_is_not_background():
     known = example["target"][:, 2] > 0
     assert not known[example["hints"][:, 1] > 200].any()
     assert known[example["hints"][:, 0] > 200].mean() > 0.99
+
+
+def test_bronchi_that_the_network_takes_in_stay_when_it_also_leaves_out_the_hila():
+    scan = chest(3)
+    thresholded = threshold(scan.volume)
+    stack, grid = stack_of(thresholded, 128), thresholded.grid
+    bronchi = resample(scan.truth["bronchi"], scan.volume.grid, grid) > 0.5
+    bronchi[..., grid.shape[2] // 2 :] = False
+    wanted = np.where(bronchi, 1, np.where(dilate(bronchi, 20, grid.spacing_kji), 0, thresholded.lungs))
+    shares = np.stack([resample(wanted == side, grid, stack.grid) for side in (1, 2)])
+    assert (merge(thresholded, Refined(stack, shares))[bronchi] == 1).mean() > 0.7

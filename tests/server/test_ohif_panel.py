@@ -16,10 +16,11 @@ from ctlabel.server.viewer.local_pacs import as_bytes
 from ctlabel.store.pacs.outbox import waiting
 from ctlabel.store.site import Site
 from ctlabel.synthetic.liver import liver_texture, textured_liver
+from tests.pipelines.test_prompt import block
 from tests.support.browser import CHROMIUM, ohif_at
 from tests.support.needs import require
 from tests.support.pacs import load, orthanc_in
-from tests.support.scans import block, chest, small_scan
+from tests.support.scans import chest, small_scan
 from tests.support.servers import Server, wait_for
 
 pytestmark = pytest.mark.viewer
@@ -178,7 +179,7 @@ def test_findings_are_a_worklist_and_none_is_recorded(orthanc, ohif):
     assert (len(ohif.findings()), ohif.findings()[0][-1]) == (count - 1, "✓")
     before = ohif.findings()[0]
     ohif.key("b")
-    ohif.drag(*scan.volume.grid.to_lps(largest.indices().mean(axis=0)[::-1] + [[0, 0, 0], [9, 0, 0]]))
+    ohif.drag(*scan.volume.grid.to_lps(largest.indices().mean(axis=0)[::-1] + np.array([[0, 0, 0], [9, 0, 0]])))
     assert ohif.findings()[0].split(" mm")[0] != before.split(" mm")[0]
 
     edited = ohif.mask("lung_nodule")

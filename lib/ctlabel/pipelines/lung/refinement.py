@@ -73,12 +73,12 @@ def merge(thresholded: Thresholded, refined: Refined) -> np.ndarray:
 
 def _tidy(lungs: np.ndarray, side: int, thresholded: Thresholded) -> None:
     """Close the gaps left between a mass and its lung. Drop what touches no aerated lung, as after a pneumonectomy."""
-    box = bounding_box((lungs == side) | (thresholded.lungs == side), 1)
+    box = bounding_box(lungs == side, 1)
     if box is None:
         return
     lung, before = lungs[box] == side, thresholded.lungs[box] == side
     if (lung & ~before).any():
-        # Lung that the network took away still links, or a site could not leave out the hila and take in the bronchi.
-        kept = connected_to(lung | before, thresholded.lungs[box] > 0) & lung & before.any()
+        # An airway counts as aerated, or a site could not both leave out the hila and take in the main bronchi.
+        kept = connected_to(lung, (thresholded.lungs[box] > 0) | thresholded.airways[box]) & before.any()
         lungs[box][lung & ~kept] = 0
         lungs[box][fill_holes(kept) & ~before & (lungs[box] == 0) & ~thresholded.airways[box]] = side

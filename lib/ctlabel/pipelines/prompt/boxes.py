@@ -33,12 +33,12 @@ def apply_boxes(volume: Volume, mask: Mask, boxes: Sequence[Box], outliner: Outl
         stack = Stack.of(volume, axis)
         own = [box for box in boxes if plane_of(box) == axis]
         mask = stack.turn(_with_slices(stack, stack.turn(mask), [stack.turn_box(box) for box in own], outliner))
-        # Boxes in an earlier plane keep their outline, except along the line where one of these crosses it.
+        # Boxes in an earlier plane keep their outline, and gain at most the line where one of these crosses it.
         crossing = [Mask.filling(box) for box in own]
         for area, outline in decided:
             for other in crossing:
                 area -= other
-            mask = (mask - area) | (outline & area)
+            mask = (mask - area) | outline
         decided += [(area, mask & area) for area in (area_of(volume, box) for box in own)]
     return mask
 

@@ -77,8 +77,11 @@ class _Following:
         held, opposed = (stack.turn(one.cropped(plane)) for one in (mask, self._outside if adding else self._inside))
         # A stroke past the end of the segment starts a new cross-section, however near that end it is.
         at_an_edge = bool(np.isfinite(gap) and held)
-        find = partial(thing_at, stack, mark, held, opposed, self._outliner, adding=adding, at_an_edge=at_an_edge)
-        thing = self._once(find, "thing", stack.axis, mark, held, opposed, adding, at_an_edge)
+        for against in (EMPTY, opposed):  # an opposite stroke matters only if it lies on the same thing
+            find = partial(thing_at, stack, mark, held, against, self._outliner, adding=adding, at_an_edge=at_an_edge)
+            thing = self._once(find, "thing", stack.axis, mark, held, against, adding, at_an_edge)
+            if not thing.overlap(opposed):
+                break
         if not thing:
             return self._once(partial(pushed, volume, wrong, mask, gap, adding=adding), "push", wrong, mask, adding)
         solid = self._carried(stack, [thing])

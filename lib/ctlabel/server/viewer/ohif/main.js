@@ -14,6 +14,7 @@ Object.assign(window.config, {
 });
 Object.assign(window.config.dataSources[0].configuration, {
   friendlyName: 'PACS',
+  enableStudyLazyLoad: true, // it then asks for the list of series, from which the server leaves out old labels
   dicomUploadEnabled: false,
   supportsReject: false,
   supportsFuzzyMatching: false,

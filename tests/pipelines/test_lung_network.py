@@ -123,7 +123,7 @@ def test_the_published_configuration_trains_and_predicts():
 def test_a_lung_that_nobody_drew_is_not_background():
     scan = chest()
     example = LEARNER.prepare(Case(scan.volume), {"right_lung": Truth(scan.truth["right_lung"])}, asdict(Design()))[0]
-    known = example["target"][:, 2] > 0
+    known = example["weight"] > 0
     assert not known[example["hints"][:, 1] > 200].any()
     assert known[example["hints"][:, 0] > 200].mean() > 0.99
 

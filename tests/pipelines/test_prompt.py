@@ -18,6 +18,8 @@ from ctlabel.imaging.reading import read_volume
 from ctlabel.imaging.volume import volume_from_array
 from ctlabel.pipelines.common.prompts import Prompts
 from ctlabel.pipelines.prompt import sam_weights
+from ctlabel.pipelines.prompt.outliners import Fill
+from ctlabel.pipelines.prompt.prompting import follow
 from recipes.public_data import upright_labels
 from tests.support.needs import require
 from tests.support.scans import array, chest, write
@@ -215,3 +217,16 @@ def test_five_boxes_outline_a_real_tumour(public_data):
         truth, EMPTY, volume.hu.shape, lambda asked: PROMPTER.draw(volume, asked, {"method": "sam"}).mask, 0
     )
     assert list(islice(answers, 5))[-1].dice > 0.83
+
+
+@pytest.mark.parametrize("previous", [EMPTY, ball(30, 40, 40, 16)], ids=["from nothing", "correcting"])
+def test_an_answer_that_is_the_surroundings_of_the_structure_is_turned_round(previous):
+    class Inverted(Fill):
+        name = "inverted"
+
+        def in_box(self, hu, edges):
+            return hu < -25
+
+    box, plane = (slice(30, 31), slice(19, 62), slice(19, 62)), slab(30, 31)
+    drawn = follow(SCAN, Prompts(boxes=(box,), previous=previous), Inverted())
+    assert dice_of(drawn & plane, MASS & plane) > 0.88

@@ -1,13 +1,31 @@
 """Learning on the spot which CT values lie inside a structure, and which just outside."""
 
+from functools import partial
+
 import numpy as np
 from scipy import ndimage
 
 # The steps are finest where soft tissues differ.
 _KNOTS_HU, _KNOTS_BIN = (-1024, -200, 250, 1200), (0, 20, 65, 80)
 BIN_SMOOTHING = 1.5
-FLOOR = 0.004
+FLOOR = 0.002
+WINDOWS_HU = ((-160, 240), (-1000, 400))
+GUIDING_MM, FAINTEST_EDGE = 2.0, 0.055  # the edge is on the scale of `grey_of`
 AERATED_HU = -400
+
+
+def grey_of(hu: np.ndarray) -> np.ndarray:
+    """Show soft tissue and lung at once, as the mean of two windows, from 0 to 1."""
+    return np.mean([np.clip((hu - low) / (high - low), 0, 1) for low, high in WINDOWS_HU], axis=0)
+
+
+def along_edges(field: np.ndarray, hu: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+    """Smooth a field so that it changes where the image does. This is a guided filter."""
+    grey, local_mean = grey_of(hu), partial(ndimage.gaussian_filter, sigma=GUIDING_MM / spacing)
+    mean_grey, mean_field = local_mean(grey), local_mean(field)
+    variance = local_mean(grey * grey) - mean_grey**2
+    slope = (local_mean(grey * field) - mean_grey * mean_field) / (variance + FAINTEST_EDGE**2)
+    return local_mean(slope) * grey + local_mean(mean_field - slope * mean_grey)
 
 
 def evidence_of(hu: np.ndarray, inside: np.ndarray, outside: np.ndarray) -> np.ndarray:

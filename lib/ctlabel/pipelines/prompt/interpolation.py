@@ -12,7 +12,7 @@ from scipy import ndimage
 from scipy.interpolate import PchipInterpolator
 
 from ctlabel.imaging.morphology import connected_to
-from ctlabel.pipelines.prompt.appearance import evidence_of
+from ctlabel.pipelines.prompt.appearance import along_edges, evidence_of
 from ctlabel.pipelines.prompt.shapes import Edges, edges_of, signed_distance, stretched
 
 REACH_MM, REACH_RADII, FADING = 30.0, 0.4, 1.5
@@ -58,6 +58,7 @@ class Interpolation:
         ends: tuple[float, float] | None,
     ) -> None:
         self._spacing, self._pixel_mm, self._old, self._ends = spacing, spacing[1:].mean(), old, ends
+        self._hu = hu
         self._heights, self._slices, self._has_old = np.array(sorted(outlines)), np.arange(len(hu)), old.any((1, 2))
         self._keys = [_Shape.of(outlines[at]) for at in self._heights]
         self._radii_mm = np.array([self._radius_mm(key.inside) for key in self._keys])
@@ -86,7 +87,8 @@ class Interpolation:
             freedom_mm = min(FREEDOM * self._distance_mm[z], MAX_FREEDOM_RADII * (self._shares[z] @ self._radii_mm))
             field[z] = (drawn + keys_weight * freedom_mm / self._pixel_mm * self._evidence[z]).clip(-limit, limit)
         smoothing_mm = min(SMOOTHING_RADII * self._radii_mm.max(), MAX_SMOOTHING_MM)
-        field[~is_kept] = ndimage.gaussian_filter(field, smoothing_mm / self._spacing)[~is_kept]
+        smooth = ndimage.gaussian_filter(field, smoothing_mm / self._spacing)
+        field[~is_kept] = along_edges(smooth, self._hu, self._spacing)[~is_kept]
         field[(field > 0) & ~connected_to(field > 0, self._seeds | self._old)] = -0.5
         return field
 

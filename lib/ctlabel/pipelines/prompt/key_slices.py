@@ -11,7 +11,7 @@ from ctlabel.pipelines.prompt.shapes import Edges, edges_of, ellipse_in, signed_
 from ctlabel.pipelines.prompt.stack import Stack
 
 ZOOM, MIN_WINDOW_MM = 2.4, 40
-TOWARDS_BOX = 0.4  # a hand's box is a pixel or two off, so an outline is stretched only part of the way to it
+TOWARDS_BOX = 0.3  # a hand's box is a pixel or two off, so an outline is stretched only part of the way to it
 PRIOR_SHARE, MAX_PULL_MM = 0.3, 3.0
 SMOOTHING_RADII, MAX_SMOOTHING_MM = 0.1, 2.0
 SNAP_MM = 1.0
@@ -28,7 +28,11 @@ def outline_in_box(
     hu, pixel_mm, in_box = stack.pixels(window), stack.spacing[1:].mean(), Mask.filling(box).within(window)[0]
     edges = edges_of(in_box)
     ellipse = ellipse_in(edges, hu.shape)
-    proposed = _without_specks(outliner.in_box(hu, edges) & ndimage.binary_dilation(in_box))
+    proposed = outliner.in_box(hu, edges) & ndimage.binary_dilation(in_box)
+    before = present.within(window)[0]
+    fits = before.any() and _nearly_agree(edges_of(before), edges)
+    is_inverted = _is_surroundings(proposed, edges, before if fits else None)
+    proposed = _without_specks(ellipse & ~proposed if is_inverted else proposed)
     if is_aerated and (air := _air_in_box(hu, in_box, proposed)).any():
         return stack.mask_of(air, window)
     if proposed.sum() < (0.2 if is_tight else 0.03) * ellipse.sum():
@@ -38,8 +42,7 @@ def outline_in_box(
         ellipse = ellipse_in(edges, hu.shape)
     field = _towards(signed_distance(proposed), edges, TOWARDS_BOX)
     # The outline leans on the present one if that nearly fits the box, and else a little on an ellipse.
-    before = present.within(window)[0]
-    if before.any() and _nearly_agree(edges_of(before), edges):
+    if fits:
         field += PRIOR_SHARE * (_towards(signed_distance(before), edges, 1) - field)
     else:
         most = MAX_PULL_MM / pixel_mm
@@ -50,6 +53,16 @@ def outline_in_box(
     evidence = evidence_of(ndimage.gaussian_filter(hu, 1), field > 0, (field <= 0) & (field > -0.5 * radius - 2))
     inside = (field + SNAP_MM / pixel_mm * ndimage.gaussian_filter(evidence, 1) > 0) & in_box
     return stack.mask_of(inside if inside.any() else ellipse, window)
+
+
+def _is_surroundings(proposed: np.ndarray, edges: Edges, before: np.ndarray | None) -> bool:
+    """Tell whether SAM has outlined what lies around the structure, as it may in a loose box."""
+    if before is not None:
+        return bool(np.sum(proposed & before) < 0.3 * min(proposed.sum(), before.sum()))
+    centre, half = edges.mean(axis=0), np.ptp(edges, axis=0) / 2
+    corners = (centre + 0.8 * half * np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])).round().astype(int)
+    middle = ellipse_in(centre + np.array([-half, half]) / 2, proposed.shape)
+    return bool(proposed[*corners.T].sum() >= 3 and np.sum(proposed & middle) < 0.3 * middle.sum())
 
 
 def _air_in_box(hu: np.ndarray, in_box: np.ndarray, proposed: np.ndarray) -> np.ndarray:

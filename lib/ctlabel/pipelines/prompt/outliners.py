@@ -18,10 +18,11 @@ from scipy import ndimage
 from ctlabel.imaging.morphology import connected_to
 from ctlabel.networks.runtime import device, has_bfloat16
 from ctlabel.pipelines.prompt import sam_weights
+from ctlabel.pipelines.prompt.appearance import grey_of
 from ctlabel.pipelines.prompt.shapes import Edges, ellipse_in
 
 PIXELS = 256  # a quarter of SAM's usual side; it is shown only a window around the prompt
-WINDOWS_HU = ((-160, 240), (-1000, 400))
+BOX_DOUBT = (-2, 0, 2)  # pixels by which a box may have been meant larger
 IMAGES_KEPT = 48
 _loading = threading.Lock()
 
@@ -66,8 +67,10 @@ class Sam(Outliner):
         self._embeddings: LRUCache[bytes, list[torch.Tensor]] = LRUCache(IMAGES_KEPT)
 
     def in_box(self, hu: np.ndarray, edges: Edges) -> np.ndarray:
-        corners = self._scaled(edges + np.array([[-0.5], [0.5]]), hu)
-        return self._decode(hu, input_boxes=corners.reshape(1, 1, 4))[0].mean(axis=0) > 0
+        least = -np.ptp(edges, axis=0).min() / 4
+        margins = [max(margin, least) + 0.5 for margin in BOX_DOUBT]
+        corners = torch.stack([self._scaled(edges + np.array([[-margin], [margin]]), hu) for margin in margins])
+        return self._decode(hu, input_boxes=corners.reshape(1, -1, 4))[0].mean(axis=0) > 0
 
     def at_points(self, hu: np.ndarray, inside: np.ndarray, outside: np.ndarray) -> list[Proposal]:
         points = self._scaled(np.concatenate([inside, outside]), hu)[None, None]
@@ -81,22 +84,20 @@ class Sam(Outliner):
         return torch.tensor(((points + 0.5) * self._pixels / hu.shape - 0.5)[:, [1, 0]], device=device()).float()
 
     def _decode(self, hu: np.ndarray, **prompt: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
-        """Return the logits of SAM's three answers as [answer, row, column], and how good it takes each to be."""
+        """Return the logits of SAM's answers, three a prompt, as [answer, row, column], and its opinion of each."""
         key = hashlib.sha256(repr(hu.shape).encode() + hu.tobytes()).digest()
         with self._lock, torch.inference_mode():
             if key not in self._embeddings:
                 with torch.autocast(device().type, torch.bfloat16, enabled=has_bfloat16()):
                     self._embeddings[key] = [x.float() for x in self._model.get_image_embeddings(self._image(hu))]
             answer = self._model(image_embeddings=self._embeddings[key], multimask_output=True, **prompt)
-            logits = torch.nn.functional.interpolate(answer.pred_masks[0], hu.shape, mode="bilinear")[0]
-            return logits.cpu().numpy(), answer.iou_scores[0, 0].cpu().numpy()
+            logits = torch.nn.functional.interpolate(answer.pred_masks[0], hu.shape, mode="bilinear").flatten(0, 1)
+            return logits.cpu().numpy(), answer.iou_scores.flatten().cpu().numpy()
 
     def _image(self, hu: np.ndarray) -> torch.Tensor:
-        """Show soft tissue and lung at once, as the mean of two windows."""
         method = cv2.INTER_AREA if min(hu.shape) > self._pixels else cv2.INTER_CUBIC
         resized = cv2.resize(ndimage.gaussian_filter(hu, 0.5), (self._pixels,) * 2, interpolation=method)
-        grey = np.mean([np.clip((resized - low) / (high - low), 0, 1) for low, high in WINDOWS_HU], axis=0)
-        return torch.from_numpy((grey - 0.45) / 0.226).float().expand(1, 3, -1, -1).to(device())
+        return torch.from_numpy((grey_of(resized) - 0.45) / 0.226).float().expand(1, 3, -1, -1).to(device())
 
 
 class Fill(Outliner):

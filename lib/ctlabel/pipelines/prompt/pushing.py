@@ -14,7 +14,8 @@ from ctlabel.pipelines.prompt.carrying import coarser
 
 MAX_GAP_MM = 20  # a stroke further than this from the edge is not about that edge
 BALL_MM = 3.0
-PAST_THE_STROKE, WIDTH_GAPS = 1.6, 3.0
+PAST_GAPS, MAX_PAST_MM = 0.6, 5.0  # how far past the stroke the edge goes
+WIDTH_GAPS, MAX_WIDTH_MM = 3.0, 40.0
 VOXELS_ACROSS = 48
 
 
@@ -33,7 +34,7 @@ def gap_mm(volume: Volume, stroke: Mask, segment: Mask, *, adding: bool) -> floa
 
 def pushed(volume: Volume, stroke: Mask, segment: Mask, gap: float, *, adding: bool) -> Mask:
     """Return the voxels that change sides: a smooth bulge of tissue like the stroke's, or far from any edge a ball."""
-    width_mm = WIDTH_GAPS * gap + BALL_MM if np.isfinite(gap) else BALL_MM
+    width_mm = min(WIDTH_GAPS * gap + BALL_MM, MAX_WIDTH_MM) if np.isfinite(gap) else BALL_MM
     box = grown(stroke.box, (width_mm + 2) / volume.grid.spacing_kji, volume.hu.shape)
     source = volume.grid.cropped(box)
     side_mm = np.cbrt(np.prod(source.shape * source.spacing_kji)) / VOXELS_ACROSS
@@ -47,7 +48,9 @@ def pushed(volume: Volume, stroke: Mask, segment: Mask, gap: float, *, adding: b
     field = BALL_MM - to_stroke
     if np.isfinite(gap) and right.any():
         to_edge = ndimage.distance_transform_edt(~right, grid.spacing_kji)
-        field = np.maximum(field, (PAST_THE_STROKE * gap + 1) * (1 - (to_stroke / width_mm) ** 2) - to_edge)
+        field = np.maximum(
+            field, (gap + min(PAST_GAPS * gap + 1, MAX_PAST_MM)) * (1 - (to_stroke / width_mm) ** 2) - to_edge
+        )
     hu = ndimage.gaussian_filter(resample(volume.hu, volume.grid, grid), 1.5 / grid.spacing_kji)
     alike = ndimage.gaussian_filter(is_like(hu, hu[marked], loosely=True).astype(np.float32), 1)
     change = resample(np.minimum(field, 6 * (alike - 0.4)), grid, source) > 0

@@ -8,7 +8,7 @@ import pytest
 import requests
 
 import ctlabel
-from benchmarks.learning_loop import follow_convention, with_main_bronchi, without_the_hila
+from benchmarks.learning_loop import both, follow_convention, with_main_bronchi
 from ctlabel.engine.registry import PIPELINES
 from ctlabel.imaging.mask import Mask
 from ctlabel.learning.runs import Runs
@@ -37,12 +37,13 @@ def labelled_site(folder, swapped_in_training=False):
     return site
 
 
-@pytest.mark.parametrize("convention", [with_main_bronchi, without_the_hila])
+@pytest.mark.parametrize("convention", [with_main_bronchi, both])
 @pytest.mark.alone
 def test_the_served_model_comes_to_follow_a_correction(tmp_path, convention):
     outcome = follow_convention(convention, tmp_path, SPACING_MM, train_seconds=3600, train_steps=250)
     assert outcome.source == "site", outcome.verdict
     assert outcome.wrong_after <= outcome.wrong_before / 2
+    assert outcome.bronchi[1] <= outcome.bronchi[0] / 2  # the small correction is not drowned by the large one
     assert outcome.progress_seen == sorted(outcome.progress_seen)
     assert len(set(outcome.progress_seen)) > 10
 

@@ -225,6 +225,8 @@ def test_history_conflicts_and_submitted_neighbours(orthanc, ohif):
     site.import_segments(study, {"heart": lung}, author="Bea", source="test")
     assert "NOT CURRENT" in ohif.submit()
     assert ohif.segments()[1].startswith("heartin conflict · Bea")
+    ohif.run("saved")
+    assert (ohif.mask("heart"), "not submitted" in " ".join(ohif.segments())) == (lung, False)
 
 
 def test_unsubmitted_work_outlasts_back_and_a_crash_and_displaces_nothing(orthanc, ohif):

@@ -10,8 +10,9 @@ _KNOTS_HU, _KNOTS_BIN = (-1024, -200, 250, 1200), (0, 20, 65, 80)
 BIN_SMOOTHING = 1.5
 FLOOR = 0.002
 WINDOWS_HU = ((-160, 240), (-1000, 400))
-GUIDING_MM, FAINTEST_EDGE = 2.0, 0.055  # the edge is on the scale of `grey_of`
-AERATED_HU = -400
+FAINTEST_EDGE = 0.055  # on the scale of `grey_of`
+AERATED_HU, MAX_AIR_SHARE = -400, 0.06
+SOFT_TISSUE_HU, NARROW_WIDTH_HU = (0, 200), 220
 
 
 def grey_of(hu: np.ndarray) -> np.ndarray:
@@ -19,9 +20,17 @@ def grey_of(hu: np.ndarray) -> np.ndarray:
     return np.mean([np.clip((hu - low) / (high - low), 0, 1) for low, high in WINDOWS_HU], axis=0)
 
 
-def along_edges(field: np.ndarray, hu: np.ndarray, spacing: np.ndarray) -> np.ndarray:
-    """Smooth a field so that it changes where the image does. This is a guided filter."""
-    grey, local_mean = grey_of(hu), partial(ndimage.gaussian_filter, sigma=GUIDING_MM / spacing)
+def grey_for(hu: np.ndarray, in_box: np.ndarray) -> np.ndarray:
+    """Choose a grey scale for a box. A lesion amid soft tissue, as in the liver, shows only in a narrow window."""
+    middle = np.median(in_box)
+    if np.mean(in_box < AERATED_HU) > MAX_AIR_SHARE or not SOFT_TISSUE_HU[0] < middle < SOFT_TISSUE_HU[1]:
+        return grey_of(hu)
+    return np.clip((hu - middle) / NARROW_WIDTH_HU + 0.5, 0, 1)
+
+
+def along_edges(field: np.ndarray, hu: np.ndarray, sigma: np.ndarray) -> np.ndarray:
+    """Smooth a field over `sigma` voxels so that it changes where the image does. This is a guided filter."""
+    grey, local_mean = grey_of(hu), partial(ndimage.gaussian_filter, sigma=sigma)
     mean_grey, mean_field = local_mean(grey), local_mean(field)
     variance = local_mean(grey * grey) - mean_grey**2
     slope = (local_mean(grey * field) - mean_grey * mean_field) / (variance + FAINTEST_EDGE**2)

@@ -20,7 +20,7 @@ REACH_MM, REACH_RADII, FADING = 30.0, 0.4, 1.5
 CAP_RADII, MAX_CAP_RADII, END_OF_VALUES = 1.0, 1.3, 0.3
 # How far an outline may move towards the keys' values: for each mm from a key, and at most.
 FREEDOM, MAX_FREEDOM_RADII = 0.8, 0.4
-SMOOTHING_RADII, MAX_SMOOTHING_MM = 0.06, 2.0
+SMOOTHING_RADII, EDGE_RADII, MAX_SMOOTHING_MM = 0.06, 0.13, 2.0
 # For how far the keys alone are a better guide than a wrong segment. It is less in a wide organ, which bulges.
 GUIDE_MM, GUIDE_RADIUS_MM, GUIDE_POWER = 40.0, 10.0, 0.4
 MAX_TAIL_SHARE = 0.15
@@ -88,7 +88,9 @@ class Interpolation:
             field[z] = (drawn + keys_weight * freedom_mm / self._pixel_mm * self._evidence[z]).clip(-limit, limit)
         smoothing_mm = min(SMOOTHING_RADII * self._radii_mm.max(), MAX_SMOOTHING_MM)
         smooth = ndimage.gaussian_filter(field, smoothing_mm / self._spacing)
-        field[~is_kept] = along_edges(smooth, self._hu, self._spacing)[~is_kept]
+        field[~is_kept] = along_edges(
+            smooth, self._hu, min(EDGE_RADII * self._radii_mm.mean(), MAX_SMOOTHING_MM) / self._spacing
+        )[~is_kept]
         field[(field > 0) & ~connected_to(field > 0, self._seeds | self._old)] = -0.5
         return field
 

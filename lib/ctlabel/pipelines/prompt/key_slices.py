@@ -15,6 +15,7 @@ TOWARDS_BOX = 0.3  # a hand's box is a pixel or two off, so an outline is stretc
 PRIOR_SHARE, MAX_PULL_MM = 0.3, 3.0
 SMOOTHING_RADII, MAX_SMOOTHING_MM = 0.1, 2.0
 SNAP_MM = 1.0
+MAX_FILL = 0.85
 
 
 def outline_in_box(
@@ -35,6 +36,8 @@ def outline_in_box(
     proposed = _without_specks(ellipse & ~proposed if is_inverted else proposed)
     if is_aerated and (air := _air_in_box(hu, in_box, proposed)).any():
         return stack.mask_of(air, window)
+    if proposed.sum() > MAX_FILL * in_box.sum():  # SAM sees no edge, and has filled the box to its corners
+        proposed &= signed_distance(ellipse) > -0.05 * np.ptp(edges, axis=0).min()
     if proposed.sum() < (0.2 if is_tight else 0.03) * ellipse.sum():
         proposed = ellipse
     if not is_tight:

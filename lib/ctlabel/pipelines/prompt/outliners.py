@@ -18,7 +18,7 @@ from scipy import ndimage
 from ctlabel.imaging.morphology import connected_to
 from ctlabel.networks.runtime import device, has_bfloat16
 from ctlabel.pipelines.prompt import sam_weights
-from ctlabel.pipelines.prompt.appearance import grey_of
+from ctlabel.pipelines.prompt.appearance import grey_for, grey_of
 from ctlabel.pipelines.prompt.shapes import Edges, ellipse_in
 
 PIXELS = 256  # a quarter of SAM's usual side; it is shown only a window around the prompt
@@ -70,12 +70,14 @@ class Sam(Outliner):
         least = -np.ptp(edges, axis=0).min() / 4
         margins = [max(margin, least) + 0.5 for margin in BOX_DOUBT]
         corners = torch.stack([self._scaled(edges + np.array([[-margin], [margin]]), hu) for margin in margins])
-        return self._decode(hu, input_boxes=corners.reshape(1, -1, 4))[0].mean(axis=0) > 0
+        (top, left), (bottom, right) = edges.astype(int)
+        grey = grey_for(hu, hu[top : bottom + 1, left : right + 1])
+        return self._decode(grey, input_boxes=corners.reshape(1, -1, 4))[0].mean(axis=0) > 0
 
     def at_points(self, hu: np.ndarray, inside: np.ndarray, outside: np.ndarray) -> list[Proposal]:
         points = self._scaled(np.concatenate([inside, outside]), hu)[None, None]
         labels = torch.tensor([[[1] * len(inside) + [0] * len(outside)]], device=device())
-        logits, qualities = self._decode(hu, input_points=points, input_labels=labels)
+        logits, qualities = self._decode(grey_of(hu), input_points=points, input_labels=labels)
         # An outline counts for more, the less it moves with the threshold.
         qualities = qualities * (logits > 1).sum(axis=(1, 2)) / np.maximum((logits > -1).sum(axis=(1, 2)), 1)
         return [Proposal(one > 0, float(quality)) for one, quality in zip(logits, qualities, strict=True)]
@@ -83,21 +85,21 @@ class Sam(Outliner):
     def _scaled(self, points: np.ndarray, hu: np.ndarray) -> torch.Tensor:
         return torch.tensor(((points + 0.5) * self._pixels / hu.shape - 0.5)[:, [1, 0]], device=device()).float()
 
-    def _decode(self, hu: np.ndarray, **prompt: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
+    def _decode(self, grey: np.ndarray, **prompt: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
         """Return the logits of SAM's answers, three a prompt, as [answer, row, column], and its opinion of each."""
-        key = hashlib.sha256(repr(hu.shape).encode() + hu.tobytes()).digest()
+        key = hashlib.sha256(repr(grey.shape).encode() + grey.tobytes()).digest()
         with self._lock, torch.inference_mode():
             if key not in self._embeddings:
                 with torch.autocast(device().type, torch.bfloat16, enabled=has_bfloat16()):
-                    self._embeddings[key] = [x.float() for x in self._model.get_image_embeddings(self._image(hu))]
+                    self._embeddings[key] = [x.float() for x in self._model.get_image_embeddings(self._image(grey))]
             answer = self._model(image_embeddings=self._embeddings[key], multimask_output=True, **prompt)
-            logits = torch.nn.functional.interpolate(answer.pred_masks[0], hu.shape, mode="bilinear").flatten(0, 1)
+            logits = torch.nn.functional.interpolate(answer.pred_masks[0], grey.shape, mode="bilinear").flatten(0, 1)
             return logits.cpu().numpy(), answer.iou_scores.flatten().cpu().numpy()
 
-    def _image(self, hu: np.ndarray) -> torch.Tensor:
-        method = cv2.INTER_AREA if min(hu.shape) > self._pixels else cv2.INTER_CUBIC
-        resized = cv2.resize(ndimage.gaussian_filter(hu, 0.5), (self._pixels,) * 2, interpolation=method)
-        return torch.from_numpy((grey_of(resized) - 0.45) / 0.226).float().expand(1, 3, -1, -1).to(device())
+    def _image(self, grey: np.ndarray) -> torch.Tensor:
+        method = cv2.INTER_AREA if min(grey.shape) > self._pixels else cv2.INTER_CUBIC
+        resized = cv2.resize(ndimage.gaussian_filter(grey, 0.5), (self._pixels,) * 2, interpolation=method)
+        return torch.from_numpy((resized - 0.45) / 0.226).float().expand(1, 3, -1, -1).to(device())
 
 
 class Fill(Outliner):

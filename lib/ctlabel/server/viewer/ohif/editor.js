@@ -14,6 +14,7 @@ export const WINDOWS = {
   bone: { level: 400, width: 1800, range: [150, 3071] },
 };
 export const MAX_BRUSH_MM = 40;
+const MAX_OPEN_PROMPTS = 30; // after so many the segment is taken as it stands, so that answers stay quick
 
 export class Editor {
   constructor(workspace) {
@@ -189,7 +190,13 @@ export class Editor {
     return workspace.act('Following the prompt', async () => {
       this.check();
       const { name } = this.structure;
-      const { previous = labels.edgesOf(active), prompts, settled } = labels.facts.prompts[name] ?? {};
+      const sofar = labels.facts.prompts[name] ?? {};
+      const isFull = Object.values(sofar.prompts ?? {}).flat().length >= MAX_OPEN_PROMPTS;
+      const {
+        previous = labels.edgesOf(active),
+        prompts,
+        settled,
+      } = isFull ? { settled: joined(sofar.settled, sofar.prompts) } : sofar;
       const series = { previous, prompts: joined(prompts, next()), settled };
       const { edges, result } = await send(labels, '/viewer/prompt', { structure: name, ...series });
       labels.beginStep();

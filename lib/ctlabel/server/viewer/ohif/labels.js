@@ -204,7 +204,7 @@ export class Labels {
   }
 }
 
-/** Two sets of prompts as one. */
+/** Two sets of prompts as one, with the latest hundred of each kind, which is what the server takes. */
 export function joined(first = {}, second = {}) {
   const both = (kind) => [...(first[kind] ?? []), ...(second[kind] ?? [])].slice(-100);
   return { inside: both('inside'), outside: both('outside'), boxes: both('boxes') };

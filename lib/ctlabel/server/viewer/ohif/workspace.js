@@ -186,7 +186,8 @@ export class Workspace extends EventTarget {
   run(model, options) {
     const { labels } = this;
     this.closeRevision();
-    const drawn = model === 'saved' ? labels.unsaved() : this.info.models[model].labels;
+    const drawn =
+      model === 'saved' ? labels.unsaved().filter((name) => labels.revisionOf(name)) : this.info.models[model].labels;
     const isCorrected = (name) => {
       if (labels.unsaved().includes(name)) return labels.facts.byHand[name];
       return labels.revisionOf(name) && labels.revisionOf(name).source !== 'model';
@@ -199,6 +200,10 @@ export class Workspace extends EventTarget {
       const reply = await askAbout(labels, `/viewer/run/${encodeURIComponent(model)}`, { options, locked });
       const numbers = this.takeIn(reply.structures);
       labels.history = reply.history;
+      if (model === 'saved') {
+        for (const [name, edges] of Object.entries(reply.segments)) labels.reset(name, edges);
+        return { kind: 'done', lines: ['Saved work is loaded.'] };
+      }
       labels.beginStep();
       for (const number of numbers)
         labels.replace(number, reply.segments[labels.structures[number].name], { byHand: false });

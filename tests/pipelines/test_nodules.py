@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 
 import ctlabel
 from benchmarks.clicking import crop_dice
+from ctlabel.engine.registry import PIPELINES
+from ctlabel.errors import Refusal
 from ctlabel.imaging.grid import Grid
 from ctlabel.imaging.mask import Mask, separate
 from ctlabel.imaging.volume import Volume
@@ -17,9 +19,11 @@ from ctlabel.pipelines.common.pipeline import Case, Truth
 from ctlabel.pipelines.common.transform import to_array, to_meta_tensor
 from ctlabel.pipelines.nodule.findings import describe
 from ctlabel.pipelines.nodule.learner import NoduleLearner
+from ctlabel.pipelines.nodule.masses import find_masses
 from ctlabel.pipelines.nodule.networks import NoduleUNet, unet
 from ctlabel.pipelines.nodule.transforms import NoduleCandidatesd, ScaleLungsd
 from ctlabel.store.site import Site
+from ctlabel.synthetic.lung_disease import DiseasedChest
 from recipes.nodule_data import crops, scan_nodules
 from recipes.public_data import REFERENCE_SERIES, chest_scan
 from tests.support.scans import array, chest, reoriented, write
@@ -215,3 +219,23 @@ def test_the_reference_scans_nodule_is_found_and_outlined(public_data):
     found = max(separate(result.upright_labels), key=radiologists.overlap)
     assert 2 * found.overlap(radiologists) / (found.count + radiologists.count) > 0.8
     assert result.findings[0]["side"] == "left"
+
+
+def test_a_mass_in_the_lung_is_found_and_the_aorta_is_none():
+    scan = chest(5, nodules_mm=())
+    grid, lungs = scan.volume.grid, scan.truth["right_lung"] + 2 * scan.truth["left_lung"].astype(np.uint8)
+    ill = DiseasedChest.healthy(grid, scan.volume.hu, lungs)
+    ill.insert("wall_mass", 1, 70, np.random.default_rng(4))
+    found = ctlabel.predict("lung_nodule", grid.image(ill.hu)).masks()["lung_nodule"]
+    assert dice(found.full(grid.shape), ill.lesions > 0) > 0.7
+    too_wide = (lungs > 0) | scan.truth["aorta"]
+    assert find_masses(scan.volume, too_wide)
+    assert find_masses(scan.volume, too_wide, [scan.truth["aorta"]]) == []
+
+
+def test_a_scan_of_the_lung_bases_is_searched_although_it_has_no_mediastinum(monkeypatch):
+    def refuse(*arguments):
+        raise Refusal("It has no mediastinum in view.")
+
+    monkeypatch.setattr(PIPELINES["mediastinum"], "predict", refuse)
+    assert ctlabel.predict("lung_nodule", chest(5, nodules_mm=(22,)).volume.image()).findings

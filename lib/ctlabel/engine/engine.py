@@ -13,7 +13,7 @@ from ctlabel.catalog.structures import BUILT_IN, Structures
 from ctlabel.engine.given_prompts import Points, upright_points
 from ctlabel.engine.registry import PIPELINES, SAVED, pipeline_named, suppliers_of
 from ctlabel.engine.result import Result, Source, findings_of
-from ctlabel.errors import NotFound, Refusal
+from ctlabel.errors import Damaged, NotFound, Refusal, Unavailable
 from ctlabel.imaging.mask import EMPTY, Mask, flatten, visible_parts
 from ctlabel.imaging.volume import Volume
 from ctlabel.learning.promotion import HeldOutScore, mean_scores
@@ -182,6 +182,8 @@ class Engine:
         try:
             return self.run(default.name, volume, study=study).masks()
         except Refusal as refusal:
+            if structure in user.may_lack and not isinstance(refusal, Damaged | Unavailable):
+                return dict.fromkeys(user.may_lack, EMPTY)
             if not user.needs_in_view or user.needs_in_view in str(refusal):
                 raise
             raise Refusal(f"No {user.needs_in_view} is in view for {user.name}. {refusal}") from refusal

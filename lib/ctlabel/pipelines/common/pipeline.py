@@ -73,6 +73,7 @@ class Pipeline(ABC):
     labels: tuple[str, ...]
     kind: ClassVar[Literal["segmentation", "deepgrow", "detection"]] = "segmentation"
     needs: ClassVar[tuple[str, ...]] = ()
+    may_lack: ClassVar[tuple[str, ...]] = ()  # those of `needs` that are given empty if their model refuses the scan
     uses: ClassVar[tuple[str, ...]] = ()  # structures supplied only if they are at hand
     suppliers: ClassVar[Mapping[str, str]] = {}  # by structure, a model to ask before its default one
     needs_in_view: ClassVar[str] = ""  # what to call missing, if a supplier refuses the scan

@@ -1,23 +1,26 @@
 """Finding nodules in a whole scan: candidates, the screen, an outline for each survivor, and a second opinion on it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit
 
-from ctlabel.imaging.mask import Mask
+from ctlabel.imaging.mask import Mask, union
 from ctlabel.imaging.measuring import axial_diameters_mm
 from ctlabel.imaging.volume import Volume
 from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.nodule.candidates import find_candidates
 from ctlabel.pipelines.nodule.dense import dense_candidates
 from ctlabel.pipelines.nodule.examples import equivalent_diameter
+from ctlabel.pipelines.nodule.masses import find_masses
 from ctlabel.pipelines.nodule.outliner import outline, step_for
 from ctlabel.pipelines.nodule.region import Region, lung_region
 from ctlabel.pipelines.nodule.screening import screen_logits
 
 MIN_LONG_AXIS_MM = 3.0
 VIEWS = 8
+MASS_CONFIDENCE = 0.95  # no network scores a mass; it is reported at every sensitivity
 FIRST_PASS_CHANCE = 0.05
 
 
@@ -27,8 +30,10 @@ class Detection:
     confidence: float
 
 
-def detect(volume: Volume, lungs: np.ndarray, weights: Weights, min_confidence: float) -> list[Detection]:
-    """The most confident first."""
+def detect(
+    volume: Volume, lungs: np.ndarray, weights: Weights, min_confidence: float, organs: Sequence[np.ndarray] = ()
+) -> list[Detection]:
+    """Find the nodules and masses, the most confident first. No mass is sought in `organs`."""
     region = lung_region(volume, lungs)
     rows, chances = likely_candidates(region, weights)
     detections: list[Detection] = []
@@ -48,6 +53,11 @@ def detect(volume: Volume, lungs: np.ndarray, weights: Weights, min_confidence: 
         confidence = _second_opinion(mask, volume, region, weights, float(chance))
         if confidence >= min_confidence:
             detections.append(Detection(mask, confidence))
+    for mass in find_masses(volume, lungs, organs):
+        touching = [one for one in detections if one.mask.overlap(mass)]
+        if 2 * sum(one.mask.overlap(mass) for one in touching) < mass.count:  # else it has its outline already
+            whole = Detection(union([mass, *(one.mask for one in touching)]), MASS_CONFIDENCE)
+            detections = [whole, *(one for one in detections if one not in touching)]
     return sorted(detections, key=lambda detection: -detection.confidence)
 
 

@@ -24,11 +24,16 @@ from ctlabel.pipelines.nodule.region import lung_region
 
 NODULE, UNSURE = "lung_nodule", "lung_nodule_unsure"
 MIN_CONFIDENCE = {"normal": 0.85, "low": 0.95, "high": 0.5}
+LUNGS, NEIGHBOURS = ("right_lung", "left_lung"), ("heart", "aorta")
 FRESH_RATE, TUNING_RATE = 3e-3, 3e-4
 
 
 def both_lungs(case: Case) -> np.ndarray:
     return case.structures["right_lung"] | case.structures["left_lung"]
+
+
+def neighbours(case: Case) -> list[np.ndarray]:
+    return [case.structures[name] for name in NEIGHBOURS if name in case.structures]
 
 
 class NoduleLearner(Learner):
@@ -95,7 +100,10 @@ class NoduleLearner(Learner):
         if label.outlined and nodules:
             scores.append(float(np.mean([_click_dice(case, nodule, weights) for nodule in nodules])))
         if both_lungs(case).any():
-            found = [one.mask for one in detect(volume, both_lungs(case), weights, MIN_CONFIDENCE["normal"])]
+            found = [
+                one.mask
+                for one in detect(volume, both_lungs(case), weights, MIN_CONFIDENCE["normal"], neighbours(case))
+            ]
             excused = label.mask | truth[UNSURE].mask if UNSURE in truth else label.mask
             scores.append(detection_score(found, nodules, excused if label.complete else None))
         if not scores:

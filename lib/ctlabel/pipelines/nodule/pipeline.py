@@ -14,7 +14,15 @@ from ctlabel.pipelines.common.pipeline import Case, Outcome, Pipeline, required
 from ctlabel.pipelines.nodule.clicks import apply_clicks
 from ctlabel.pipelines.nodule.detection import detect
 from ctlabel.pipelines.nodule.findings import describe
-from ctlabel.pipelines.nodule.learner import MIN_CONFIDENCE, NODULE, NoduleLearner, both_lungs
+from ctlabel.pipelines.nodule.learner import (
+    LUNGS,
+    MIN_CONFIDENCE,
+    NEIGHBOURS,
+    NODULE,
+    NoduleLearner,
+    both_lungs,
+    neighbours,
+)
 
 THICK_SLICE_MM = 3.0
 _LEARNER = NoduleLearner()
@@ -22,9 +30,9 @@ _LEARNER = NoduleLearner()
 
 class LungNodule(Pipeline):
     name = "lung_nodule"
-    description = "Lung nodules of 3 mm or more, found in the whole scan and outlined"
+    description = "Lung nodules of 3 mm or more, and masses, found in the whole scan and outlined"
     labels = (NODULE,)
-    needs = ("right_lung", "left_lung")
+    needs, may_lack = (*LUNGS, *NEIGHBOURS), NEIGHBOURS
     options = (Option("sensitivity", "normal", "Higher finds more nodules and more false ones", tuple(MIN_CONFIDENCE)),)
     learner = _LEARNER
 
@@ -32,7 +40,7 @@ class LungNodule(Pipeline):
         return self.at_confidence(case, required(weights), MIN_CONFIDENCE[options["sensitivity"]])
 
     def at_confidence(self, case: Case, weights: Weights, min_confidence: float) -> Outcome:
-        found = detect(case.volume, both_lungs(case), weights, min_confidence)
+        found = detect(case.volume, both_lungs(case), weights, min_confidence, neighbours(case))
         findings = [describe(one.mask, case.volume, _side(one.mask, case), one.confidence) for one in found]
         notes = [] if found else ["No nodule was found at this sensitivity. That does not rule one out."]
         return Outcome(
@@ -43,7 +51,7 @@ class LungNodule(Pipeline):
         return self.at_confidence(case, weights, 0.1).findings
 
     def validation(self, source: str) -> str:
-        return "Scored on only eight real nodules in seven whole scans, and on real nodules blended into those scans."
+        return "Scored on only eight real nodules and five cancers in whole scans, and on real nodules blended in."
 
 
 class LungNoduleClick(Pipeline):
@@ -51,7 +59,7 @@ class LungNoduleClick(Pipeline):
     description = "Click in a nodule to outline it; a background click trims or removes one"
     labels = (NODULE,)
     kind = "deepgrow"
-    uses = LungNodule.needs
+    uses = LUNGS
     learner = _LEARNER
 
     def predict(self, case: Case, weights: Weights | None, options: Mapping[str, Any]) -> Outcome:

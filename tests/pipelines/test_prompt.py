@@ -99,6 +99,8 @@ def test_a_box_corrects_its_neighbourhood_and_nothing_else(draw):
 def test_a_background_point_cuts_an_end_removes_a_false_lesion_or_trims(draw):
     assert draw(outside=(point(75, 85, 95),), previous=TUBE | MASS) == (TUBE & slab(0, 75)) | MASS
     assert draw(outside=(point(30, 40, 72),), previous=MASS | BESIDE) == MASS
+    short = TUBE & slab(0, 65)  # it is as small as a lesion
+    assert draw(outside=(point(51, 85, 90),), previous=short) == TUBE & slab(0, 51)
     leak = ball(30, 62, 40, 7) - MASS
     trimmed = draw(outside=(point(30, 64, 40),), previous=MASS | leak)
     assert (trimmed.overlap(leak) < 0.5 * leak.count, trimmed.overlap(MASS) > 0.98 * MASS.count) == (True, True)

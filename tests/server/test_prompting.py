@@ -6,6 +6,8 @@ import SimpleITK as sitk
 
 from benchmarks.annotator import dice_of
 from ctlabel.imaging.mask import Mask
+from ctlabel.learning.planning import is_substantial
+from ctlabel.store.own_structures import add_structure
 from ctlabel.store.site import Site
 from tests.pipelines.test_prompt import BESIDE, FAR, GRID, MASS, SCAN, TUBE, ball, block, point, slab
 from tests.support.scans import array, write
@@ -83,3 +85,13 @@ def test_a_bad_request_names_its_cause(server, tmp_path):
         with pytest.raises(slicer.error) as refusal:
             slicer.run(model, "ct", **params)
         assert cause in refusal.value.msg
+
+
+def test_a_structure_that_is_drawn_with_prompts_alone_counts_as_a_correction(server, tmp_path):
+    site, slicer = Site(server.studies), Slicer(server.url, tmp_path, "flo")
+    add_structure(site, "gland", lesion=True)
+    drawn = smart_edit(slicer, "gland", roi=[22, 58, 22, 58, 30, 30])
+    slicer.submit("ct", drawn.full(GRID.shape), SCAN.image(), ["gland"])
+    label = site.labels.current("ct")["gland"]
+    assert (label.kind, label.changed, label.is_correction) == ("edited", drawn.count, True)
+    assert is_substantial(site, label)

@@ -10,6 +10,7 @@ Origin = Literal["model", "clicks", "saved", "submit"]
 # Why the requests of one opening may come from more than one viewer. Only a client without a name is ever doubted.
 # "reopened": it opened the scan shortly before, too. "shared": and that earlier opening has not been submitted.
 Doubt = Literal["reopened", "shared"]
+PROMPTED = "prompts"  # how the name of a base begins, if a person drew it with prompts
 
 
 @dataclass(frozen=True)

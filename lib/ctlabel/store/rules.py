@@ -11,7 +11,7 @@ from typing import Literal
 
 from ctlabel.catalog.structures import BUILT_IN, Structures, in_drawing_order
 from ctlabel.imaging.mask import EMPTY, Mask
-from ctlabel.store.bases import Base, Doubt, Origin
+from ctlabel.store.bases import PROMPTED, Base, Doubt, Origin
 from ctlabel.store.overlaps import Form, Overlaps
 from ctlabel.store.revisions import Absence, Coverage, Source
 
@@ -110,13 +110,15 @@ def _interpret_one(
     clicked = base if base and base.origin == "clicks" else None
     reference = start or clicked
     coverage, slices = coverage_of(mask, reference, is_organ=catalog.kind_of(name) == "organ")
+    # An outline from prompts is all a person's doing. One from a trained click model is that model's, until edited.
+    before = reference.mask if reference and not reference.name.startswith(PROMPTED) else EMPTY
     return Interpretation(
         "label",
         mask,
         coverage=coverage,
         slices=slices,
         base=reference.name if reference else "",
-        changed=mask.differences(reference.mask if reference else EMPTY),
+        changed=mask.differences(before),
         began_from=start.origin if start else None,
         reason=note,
     )

@@ -34,7 +34,9 @@ def cut_at(stack: Stack, stroke: Mask, segment: Mask, previous: Mask, wanted: Ma
     if not kept and centrality >= CENTRAL:
         smaller, larger = sorted((below, above), key=lambda side: side.count)
         is_small = piece.count * np.prod(stack.spacing) / 1000 <= MAX_LESION_ML
-        is_whole = is_small and (2 * piece.count < segment.count or smaller.count > 0.15 * piece.count)
+        extent_mm = stack.extent_mm(piece.box)
+        is_a_ball = extent_mm[0] < 2 * extent_mm[1:].max() and smaller.count > 0.15 * piece.count
+        is_whole = is_small and (is_a_ball or 2 * piece.count < segment.count)
         if is_whole or (smaller.count > MAX_END_SHARE * piece.count and 2 * piece.count < segment.count):
             return piece
         kept = [larger] if smaller.count <= MAX_END_SHARE * piece.count else []

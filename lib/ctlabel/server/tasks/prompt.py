@@ -7,10 +7,11 @@ from typing import Any
 
 from cachetools import LRUCache
 
+from ctlabel.catalog.structures import BUILT_IN
 from ctlabel.engine.engine import Engine
 from ctlabel.engine.given_prompts import point_strokes, upright_boxes
 from ctlabel.engine.prompting import UNNAMED, run_prompt, structure_named
-from ctlabel.engine.registry import PROMPTER, SCRIBBLES
+from ctlabel.engine.registry import PROMPTER, SCRIBBLES, click_model_for
 from ctlabel.engine.result import Result
 from ctlabel.errors import Refusal
 from ctlabel.imaging.grid import Box
@@ -21,7 +22,7 @@ from ctlabel.pipelines.common.prompts import Prompts
 from ctlabel.server.clients import Client
 from ctlabel.server.datastore import SiteDatastore
 from ctlabel.server.tasks.infer import Served, SiteTask, own_options, points_in, viewer_config, viewer_help
-from ctlabel.store.bases import Base
+from ctlabel.store.bases import PROMPTED, Base
 from ctlabel.store.overlaps import Overlaps, under_scribbles
 from ctlabel.store.rules import coverage_of
 
@@ -44,13 +45,20 @@ class _PromptTask(SiteTask):
         self, volume: Volume, structure: str, prompts: Prompts, options: dict[str, Any]
     ) -> tuple[Result, Served]:
         result = run_prompt(self._engine, volume, structure, prompts, options)
-        return result, [{structure: self.base_of(structure, result.masks()[structure], result.version)}]
+        clicker = None if prompts.boxes or self.type == "scribbles" else click_model_for(structure)
+        name = clicker.name if clicker else f"{PROMPTED} {result.version}"
+        return result, [{structure: self._base_of(structure, result.masks()[structure], name)}]
 
-    def base_of(self, structure: str, mask: Mask, version: str) -> Base:
-        """Prompted lesions are not known to be all that there are."""
+    def _base_of(self, structure: str, mask: Mask, name: str) -> Base:
+        """Prompted lesions of a built-in kind may not be all that there are, as their model was not asked to search.
+
+        A site's own may have no model yet, and need whole labels to get one, so they count as if painted.
+        """
         kind = self._engine.catalog().kind_of(structure)
-        coverage, slices = ("lesions", None) if kind == "lesion" else coverage_of(mask, None, is_organ=kind == "organ")
-        return Base(mask, "clicks", f"{PROMPTER.name} {version}", coverage=coverage, slices=slices)
+        coverage, slices = (
+            ("lesions", None) if BUILT_IN.is_lesion(structure) else coverage_of(mask, None, is_organ=kind == "organ")
+        )
+        return Base(mask, "clicks", name, coverage=coverage, slices=slices)
 
 
 class PromptTask(_PromptTask):

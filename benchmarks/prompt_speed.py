@@ -31,6 +31,7 @@ SERIES = {
     ],
     "vertebra": [(252, 345, 62, True), (228, 323, 53, 278, 371, 53), (250, 348, 70, True), (232, 366, 62, False)],
 }  # fmt: skip
+SCRIBBLE_NAMES = ("background_scribbles", "foreground_scribbles")
 
 
 def slicer_series(slicer: Slicer, study: str, grid: Grid, shift: int) -> list[float]:
@@ -45,6 +46,20 @@ def slicer_series(slicer: Slicer, study: str, grid: Grid, shift: int) -> list[fl
             else:
                 params["foreground" if prompt[3] else "background"].append(corners[0].tolist())
             seconds.append(seconds_of(partial(slicer.client.infer, "prompt", study, params)))
+    return seconds
+
+
+def scribble_series(slicer: Slicer, study: str, grid: Grid, shift: int) -> list[float]:
+    """The panel's label map has the four organs and the scribbles so far. Writing it is Slicer's time, not ours."""
+    image, names = slicer.run("mediastinum", study)
+    labels, path, seconds = sitk.GetArrayFromImage(image), slicer.folder / "scribbles.nii.gz", []
+    label_info = [{"name": name, "id": n} for n, name in enumerate([*names, *SCRIBBLE_NAMES], 1)]
+    params = {"label_info": label_info, "selected_label_name": "heart", "roi": [], "result_extension": ".nrrd"}
+    for prompt in (one for one in SERIES["heart"] if len(one) == 4):
+        i, j, k = _placed(prompt, grid, shift)[0]
+        labels[k, j - 1 : j + 2, i - 6 : i + 7] = len(names) + 1 + prompt[3]
+        sitk.WriteImage(grid.image(labels), path)
+        seconds.append(seconds_of(partial(slicer.client.infer, "prompt_scribbles", study, params, str(path))))
     return seconds
 
 
@@ -112,6 +127,7 @@ def main(folder: Path) -> None:
                 )
             for study, grid in grids.items():
                 report(f"{study}, Slicer, {company}", partial(slicer_series, slicer, study, grid, shift), peer)
+                report(f"{study}, scribbles, {company}", partial(scribble_series, slicer, study, grid, shift), peer)
                 report(f"{study}, OHIF, {company}", partial(panel_series, server.url, study, grid, shift + 1), peer)
 
 

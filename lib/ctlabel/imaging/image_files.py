@@ -1,10 +1,8 @@
 """Reading NIfTI, NRRD and MetaImage files: the header first, so that a huge or damaged file is refused by name."""
 
-import gzip
 import os
 import re
 import tempfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +13,7 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import SimpleITK as sitk
+from isal import igzip, isal_zlib
 from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 
@@ -30,7 +29,7 @@ sitk.ProcessObject.SetGlobalWarningDisplay(False)
 
 _NIFTI = (".nii", ".nii.gz")
 _SLAB_VALUES = 1 << 22
-_DAMAGE = (RuntimeError, OSError, EOFError, ValueError, zlib.error, HeaderDataError, WrapStructError)
+_DAMAGE = (RuntimeError, OSError, EOFError, ValueError, isal_zlib.error, HeaderDataError, WrapStructError)
 
 
 @dataclass(frozen=True)
@@ -154,7 +153,7 @@ def _nifti_information(path: Path, name: str) -> sitk.ImageFileReader:
 
 
 def _open_nifti(path: Path) -> BufferedIOBase:
-    return gzip.open(path) if path.name.lower().endswith(".gz") else path.open("rb")
+    return igzip.open(path) if path.name.lower().endswith(".gz") else path.open("rb")
 
 
 @contextmanager

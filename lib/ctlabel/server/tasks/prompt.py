@@ -46,7 +46,7 @@ class _PromptTask(SiteTask):
     ) -> tuple[Result, Served]:
         result = run_prompt(self._engine, volume, structure, prompts, options)
         clicker = None if prompts.boxes or self.type == "scribbles" else click_model_for(structure)
-        name = clicker.name if clicker else f"{PROMPTED} {result.version}"
+        name = clicker.name if clicker else f"{PROMPTED} with {result.version}"
         return result, [{structure: self._base_of(structure, result.masks()[structure], name)}]
 
     def _base_of(self, structure: str, mask: Mask, name: str) -> Base:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from io import BufferedIOBase
 from math import prod
 from pathlib import Path
+from typing import Any
 
 import nibabel
 import numpy as np
@@ -29,7 +30,15 @@ sitk.ProcessObject.SetGlobalWarningDisplay(False)
 
 _NIFTI = (".nii", ".nii.gz")
 _SLAB_VALUES = 1 << 22
-_DAMAGE = (RuntimeError, OSError, EOFError, ValueError, isal_zlib.error, HeaderDataError, WrapStructError)
+_DAMAGE: tuple[Any, ...] = (
+    RuntimeError,
+    OSError,
+    EOFError,
+    ValueError,
+    isal_zlib.error,
+    HeaderDataError,
+    WrapStructError,
+)
 
 
 @dataclass(frozen=True)

@@ -39,3 +39,8 @@ def test_itk_and_pynrrd_read_a_label_map_as_it_was_written(tmp_path_factory, gri
     assert json.loads(image.GetMetaData(NAMES_FIELD)) == names
     assert np.array_equal(sitk.GetArrayFromImage(image), grid.from_upright(labels))
     assert np.array_equal(nrrd.read(str(path), index_order="C")[0], grid.from_upright(labels))
+
+
+@given(GRIDS, st.integers(0, 2))
+def test_an_axis_keeps_its_length_on_the_upright_grid(grid, axis):
+    assert grid.upright.shape[grid.upright_axis(axis)] == grid.size_ijk[axis]

@@ -113,6 +113,10 @@ class Grid:
         restored = array.transpose(np.argsort([2 - axis for axis in order[::-1]]))
         return np.flip(restored, [2 - axis for axis in flipped])
 
+    def upright_axis(self, axis_ijk: int) -> int:
+        """Return the axis of an upright [z, y, x] array that runs along this grid's i, j or k."""
+        return 2 - self._reordering[0].index(axis_ijk)
+
     def box_to_upright(self, box: Box) -> Box:
         """Return the box of the upright grid that holds the same voxels."""
         turned = self._flipped(box)

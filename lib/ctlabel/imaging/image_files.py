@@ -182,5 +182,5 @@ def read_image(path: Path) -> sitk.Image:
     if not path.is_file():
         raise NotFound(f"{path} does not exist.")
     header = read_header(path, path.name)
-    voxels = read_voxels(path, header, path.name, lambda slab: slab)
+    voxels = read_voxels(path, header, path.name)
     return header.grid.image(voxels[..., 0] if voxels.shape[-1] == 1 else voxels)

@@ -1,4 +1,4 @@
-"""Writing a label map as NRRD, which viewers wait for after every prompt. It is many times faster than ITK's writer."""
+"""Writing a label map as NRRD, slice by slice and with no full-size copy, as viewers wait for it after every prompt."""
 
 from collections.abc import Mapping
 from typing import BinaryIO

@@ -42,6 +42,13 @@ COPIES_BYTES = 2 * 1024**3
 _OPENED_AS_IS = (".nii.gz", ".nii", ".nrrd", ".mha")
 
 
+def checked_label_info(given: Any, example: str) -> list[dict[str, Any]] | None:
+    """Return a viewer's list of segment names, or refuse with an example of the right form."""
+    if given is not None and not (isinstance(given, list) and all(isinstance(entry, dict) for entry in given)):
+        raise Refusal(f"label_info must be a list such as {example}.")
+    return given
+
+
 class SiteDatastore(Datastore):
     """A label's id is its study's, and its tag `final` is every structure as last submitted; `boxes` is the boxes."""
 
@@ -55,11 +62,7 @@ class SiteDatastore(Datastore):
     ) -> tuple[str, list[Entry]]:
         if tag != FINAL:
             raise Refusal(f"Labels are submitted under the tag {FINAL!r}, not {tag[:40]!r}.")
-        label_info = params.get("label_info") or None
-        if label_info is not None and not (
-            isinstance(label_info, list) and all(isinstance(e, dict) for e in label_info)
-        ):
-            raise Refusal('label_info must be a list such as [{"name": "right_lung", "idx": 1}].')
+        label_info = checked_label_info(params.get("label_info") or None, '[{"name": "right_lung", "idx": 1}]')
         client = Client.in_request(params)
         study, volume, upload = self.scan_for(client, image_id, submitting=True)
         memory.claim(volume.hu.size)

@@ -68,4 +68,4 @@ class Mediastinum(Pipeline):
         return Outcome.of(masks, case.volume, findings, notes)
 
     def validation(self, source: str) -> str:
-        return "Trained on model-labelled masks of nine patients; only its heart and oesophagus are scored, on five."
+        return "Trained on model-labelled masks of nine patients; scored on only three hearts and five oesophagi."

@@ -13,8 +13,8 @@ from ctlabel.pipelines.prompt.key_slices import outline_in_box
 from ctlabel.pipelines.prompt.outliners import Outliner
 from ctlabel.pipelines.prompt.stack import Stack
 
-LUNG_HU = -650
-SLACK = 0.4
+LUNG_HU = -650  # a structure with a lower median is taken to be air
+SLACK = 0.4  # how far a key's box is widened towards the 3D box, as its middle planes may miss the widest part
 SOLID_KEYS = (0.15, 0.38, 0.62, 0.85)  # where a 3D box gets its key slices, as shares of its height
 
 
@@ -77,9 +77,8 @@ def _with_solid(volume: Volume, present: Mask, box: Box, outliner: Outliner) -> 
         height = box[0].start + int(share * (box[0].stop - box[0].start))
         rows, columns = (span.cropped(stack.whole_slice(height)) for span in spans)
         seen = (rows.box[1] if rows else box[1], columns.box[2] if columns else box[2])
-        slack = SLACK  # the middle planes may miss the widest part
         sides = [
-            slice(round(s.start + slack * (b.start - s.start)), round(s.stop + slack * (b.stop - s.stop)))
+            slice(round(s.start + SLACK * (b.start - s.start)), round(s.stop + SLACK * (b.stop - s.stop)))
             for s, b in zip(seen, box[1:], strict=True)
         ]
         keys.append(outline_in_box(stack, (slice(height, height + 1), *sides), EMPTY, outliner, is_tight=False))

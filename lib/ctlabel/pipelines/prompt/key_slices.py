@@ -5,6 +5,7 @@ from scipy import ndimage
 
 from ctlabel.imaging.grid import Box
 from ctlabel.imaging.mask import Mask
+from ctlabel.imaging.morphology import components
 from ctlabel.pipelines.prompt.appearance import AERATED_HU, evidence_of
 from ctlabel.pipelines.prompt.outliners import Outliner
 from ctlabel.pipelines.prompt.shapes import Edges, edges_of, ellipse_in, signed_distance, stretched
@@ -90,8 +91,7 @@ def _towards(field: np.ndarray, edges: Edges, share: float) -> np.ndarray:
 
 
 def _without_specks(inside: np.ndarray) -> np.ndarray:
-    parts, _ = ndimage.label(inside)
-    sizes = np.bincount(parts[inside], minlength=1)
+    parts, sizes = components(inside)
     return ndimage.binary_fill_holes((sizes > 0.1 * sizes.max())[parts])
 
 

@@ -1,12 +1,13 @@
 """Turning all the prompts so far into a segment: first the boxes, then the strokes that it does not yet agree with."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 from cachetools import LRUCache
 
+from ctlabel.imaging.grid import Box
 from ctlabel.imaging.mask import EMPTY, Mask, union
 from ctlabel.imaging.volume import Volume
 from ctlabel.pipelines.common.prompts import Prompts
@@ -33,17 +34,19 @@ def follow(volume: Volume, prompts: Prompts, outliner: Outliner, specialist: Spe
     return _Following(volume, prompts, outliner, specialist).segment()
 
 
+def _areas_of(volume: Volume, boxes: Sequence[Box]) -> list[Mask]:
+    """Return the voxels that each box in one slice decides. A box in 3D decides none."""
+    return [area_of(volume, box) for box in boxes if plane_of(box) is not None]
+
+
 class _Following:
     def __init__(self, volume: Volume, prompts: Prompts, outliner: Outliner, specialist: Specialist | None) -> None:
         self._volume, self._prompts, self._outliner, self._specialist = volume, prompts, outliner, specialist
-        self._areas = [area_of(volume, box) for box in prompts.boxes if plane_of(box) is not None]
-        self._settled = [
-            *prompts.settled,
-            *(area_of(volume, b) for b in prompts.settled_boxes if plane_of(b) is not None),
-        ]
+        self._areas = _areas_of(volume, prompts.boxes)
+        settled = [*prompts.settled, *_areas_of(volume, prompts.settled_boxes)]
         # A new prompt in a place that an earlier one decided is the annotator's later word.
         new = [*prompts.inside, *prompts.outside, *map(Mask.filling, prompts.boxes)]
-        self._settled = [area for area in self._settled if not any(area.overlap(one) for one in new)]
+        self._settled = [area for area in settled if not any(area.overlap(one) for one in new)]
         self._inside, self._outside = union(prompts.inside), union(prompts.outside)
         self._things: list[tuple[int, Mask]] = []  # the outlines that strokes have added, each with its stack's axis
 

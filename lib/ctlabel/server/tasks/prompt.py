@@ -20,7 +20,7 @@ from ctlabel.imaging.mask import EMPTY, Mask
 from ctlabel.imaging.volume import Volume
 from ctlabel.pipelines.common.prompts import Prompts
 from ctlabel.server.clients import Client
-from ctlabel.server.datastore import SiteDatastore
+from ctlabel.server.datastore import SiteDatastore, checked_label_info
 from ctlabel.server.tasks.infer import Served, SiteTask, own_options, points_in, viewer_config, viewer_help
 from ctlabel.store.bases import PROMPTED, Base
 from ctlabel.store.overlaps import Overlaps, under_scribbles
@@ -100,16 +100,17 @@ class ScribblesTask(_PromptTask):
         super().__init__(datastore, engine, "scribbles", "with scribbles")
 
     def serve(self, study: str, volume: Volume, client: Client, request: dict[str, Any]) -> tuple[Result, Served]:
-        path, label_info = request.get("label_file"), request.get("label_info")
+        path = request.get("label_file")
         if not isinstance(path, Path) or not request.get("selected_label_name"):
             raise Refusal(f"{SCRIBBLES} needs a label map as `label`, and the segment's name as `selected_label_name`.")
-        if label_info is not None and not (
-            isinstance(label_info, list) and all(isinstance(e, dict) for e in label_info)
-        ):
-            raise Refusal('label_info must be a list such as [{"name": "heart"}, {"name": "foreground_scribbles"}].')
+        label_info = checked_label_info(
+            request.get("label_info"), '[{"name": "heart"}, {"name": "foreground_scribbles"}]'
+        )
         structure = structure_named(self._engine, request["selected_label_name"])
         # Unlike a submit, the panel exports a "background" segment too, and numbers each segment by `id`.
-        by_id = {entry["id"]: entry.get("name") for entry in label_info or () if type(entry.get("id")) is int}
+        by_id: dict[int, Any] = {
+            entry["id"]: entry.get("name") for entry in label_info or () if type(entry.get("id")) is int
+        }
         segments = read_segments(path, volume.stored_grid, by_id or label_info, "The scribbles", with_scribbles=True)
         inside, outside = (segments.pop(name, EMPTY) for name in (FOREGROUND_SCRIBBLES, BACKGROUND_SCRIBBLES))
         segments = self._site.labels.as_first_spelt(segments)

@@ -13,6 +13,7 @@ from ctlabel.engine.prompting import structure_named
 from ctlabel.engine.registry import PROMPTER
 from ctlabel.engine.result import findings_of
 from ctlabel.errors import Refusal
+from ctlabel.imaging.label_files import BACKGROUND_SCRIBBLES, FOREGROUND_SCRIBBLES
 from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.runs import from_edges, to_edges
 from ctlabel.pipelines.common.prompts import Prompts
@@ -79,8 +80,7 @@ async def fill_between_slices(request: Request, user: Viewer, upload: Uploaded) 
 
     def run() -> dict[str, Any]:
         asked, seen = _editing(upload), upload.view.scan(request, client)
-        marked = seen.grid.box_to_upright(tuple(slice(0, 1 + (n == 2 - asked.axis)) for n in range(3)))
-        axis = next(n for n, part in enumerate(marked) if part.stop - part.start == 2)
+        axis = seen.grid.upright_axis(asked.axis)
         filled = PROMPTER.fill_between(seen.volume, from_edges(asked.previous, seen.grid, "the segment"), axis)
         return {"edges": to_edges(filled, seen.grid)}
 
@@ -113,11 +113,7 @@ def describe_structure(request: Request, user: Viewer, naming: Naming) -> dict[s
     """Describe the structure that a name stands for here, which may be a new one."""
     app = app_of(request)
     name = structure_named(app.engine, naming.name)
-    if name == BOXES or name.casefold().replace(" ", "_") in (
-        "background",
-        "foreground_scribbles",
-        "background_scribbles",
-    ):
+    if name == BOXES or name.casefold().replace(" ", "_") in ("background", FOREGROUND_SCRIBBLES, BACKGROUND_SCRIBBLES):
         raise Refusal(f"The name {name} is not free for a segment; choose another.")
     return described([name], app.engine.catalog())[0]
 

@@ -1,13 +1,12 @@
 """A segment's revisions: listing, viewing, restoring and withdrawing them."""
 
-from typing import Any
+from typing import Any, Literal
 
 from fastapi import APIRouter, Request
 
 from ctlabel.catalog.structures import BOXES
 from ctlabel.errors import NotFound, Refusal
 from ctlabel.imaging.mask import EMPTY
-from ctlabel.server.clients import Client
 from ctlabel.server.routes.common import Annotator, Viewer, app_of, in_lane
 from ctlabel.server.routes.panel.views import Seen, View
 from ctlabel.store.bases import Base
@@ -34,7 +33,7 @@ def history_of(site: Site, seen: Seen) -> list[dict[str, Any]]:
 
 @router.post("/{number}/view")
 async def view_revision(request: Request, user: Viewer, number: int, view: View) -> dict[str, Any]:
-    """Looking at a revision is not loading it, so it does not entitle anyone to replace it."""
+    """Return a revision's voxels. Looking at it is not loading it, so it entitles nobody to replace it."""
     site, client = app_of(request).site, view.client(request, user)
 
     def run() -> dict[str, Any]:
@@ -45,30 +44,29 @@ async def view_revision(request: Request, user: Viewer, number: int, view: View)
     return await in_lane(request, "scans", run)
 
 
-@router.post("/{number}/restore")
-async def restore_revision(request: Request, user: Annotator, number: int, view: View) -> dict[str, Any]:
-    site, client = app_of(request).site, view.signing_client(request, user)
-
-    def run() -> dict[str, Any]:
-        seen = view.scan(request, client, submitting=True)
-        revision = site.labels.restore(_revision_of(site, seen, number).id, client.author)
-        return _after_change(request, client, seen, revision.structure)
-
-    return await in_lane(request, "submits", run)
-
-
-@router.post("/{number}/withdraw")
-async def withdraw_revision(request: Request, user: Annotator, number: int, view: View) -> dict[str, Any]:
-    site, client = app_of(request).site, view.signing_client(request, user)
+@router.post("/{number}/{change}")
+async def change_revision(
+    request: Request, user: Annotator, number: int, change: Literal["restore", "withdraw"], view: View
+) -> dict[str, Any]:
+    """Make a revision current again or withdraw it, and load the structure as it then is."""
+    app, client = app_of(request), view.signing_client(request, user)
+    site = app.site
 
     def run() -> dict[str, Any]:
         seen = view.scan(request, client, submitting=True)
         revision = _revision_of(site, seen, number)
-        current = site.labels.current_on_scan(seen.volume.fingerprint).get(revision.structure)
-        if current is None or current.id != number:
-            raise Refusal(f"Revision {number} is no longer the current {revision.structure}; reload to see which is.")
-        site.labels.withdraw([revision], client.author)
-        return _after_change(request, client, seen, revision.structure)
+        structure = revision.structure
+        if change == "restore":
+            site.labels.restore(number, client.author)
+        else:
+            current = site.labels.current_on_scan(seen.volume.fingerprint).get(structure)
+            if current is None or current.id != number:
+                raise Refusal(f"Revision {number} is no longer the current {structure}; reload to see which is.")
+            site.labels.withdraw([revision], client.author)
+        base = site.saved(seen.study, [structure]).get(structure, Base(EMPTY, "saved"))
+        site.openings.add_bases(client.key, seen.study, seen.volume, {structure: base})
+        app.on_save_label(seen.study, seen.study)
+        return {"segments": seen.edges({structure: base.mask}), "history": history_of(site, seen)}
 
     return await in_lane(request, "submits", run)
 
@@ -78,12 +76,3 @@ def _revision_of(site: Site, seen: Seen, number: int) -> Revision:
     if revision is None or revision.fingerprint != seen.volume.fingerprint:
         raise NotFound(f"This series has no revision {number}.")
     return revision
-
-
-def _after_change(request: Request, client: Client, seen: Seen, structure: str) -> dict[str, Any]:
-    """Load the structure as it now is."""
-    app = app_of(request)
-    base = app.site.saved(seen.study, [structure]).get(structure, Base(EMPTY, "saved"))
-    app.site.openings.add_bases(client.key, seen.study, seen.volume, {structure: base})
-    app.on_save_label(seen.study, seen.study)
-    return {"segments": seen.edges({structure: base.mask}), "history": history_of(app.site, seen)}

@@ -5,7 +5,7 @@ JOBS ?= 2
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: serve ohif samples test test-viewer test-slicer test-packaging lint
+.PHONY: serve ohif samples test test-viewer test-slicer test-packaging test-tools lint
 
 # The monailabel script splits its arguments at spaces; its module does not.
 serve: $(VENV)/.installed samples
@@ -24,7 +24,7 @@ test: $(VENV)/.dev-installed
 ifdef ARGS
 	$(BIN)/python -m pytest $(ARGS)
 else
-	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal -m 'not (alone or viewer or slicer or packaging)'
+	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal -m 'not (alone or viewer or slicer or packaging or tools)'
 	$(BIN)/python -m pytest -m alone
 endif
 
@@ -36,6 +36,9 @@ test-slicer: $(VENV)/.dev-installed .venv-slicer/.installed
 
 test-packaging: $(VENV)/.dev-installed
 	$(BIN)/python -m pytest -m packaging
+
+test-tools: $(VENV)/.dev-installed .venv-tools/.installed
+	$(BIN)/python -m pytest -m tools
 
 lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check .
@@ -53,10 +56,18 @@ $(VENV)/.installed: requirements.txt pyproject.toml
 
 $(VENV)/.dev-installed: $(VENV)/.installed requirements-dev.txt
 	$(BIN)/python -m pip install -r requirements-dev.txt
+	@# It asks for the OpenCV that needs a screen, which would replace the headless one.
+	$(BIN)/python -m pip install --no-deps rt-utils==1.2.7
 	touch $@
 
 # Slicer's own segmentation code, which needs other library versions than ctlabel.
 .venv-slicer/.installed:
 	$(PYTHON) -m venv .venv-slicer
 	.venv-slicer/bin/python -m pip install slicer-core==5.12.4.0
+	touch $@
+
+# Other tools' own packages, without ctlabel.
+.venv-tools/.installed:
+	$(PYTHON) -m venv .venv-tools
+	.venv-tools/bin/python -m pip install --no-compile torch==2.14.1 nnunetv2==2.8.1 TotalSegmentator==2.18.0 lungmask==0.2.22 monai==1.6.2 fire
 	touch $@

@@ -7,6 +7,9 @@ import numpy as np
 
 from ctlabel.engine.engine import Engine
 from ctlabel.engine.registry import PIPELINES
+from ctlabel.imaging.mask import Mask
+from ctlabel.imaging.morphology import dilate
+from ctlabel.imaging.reading import read_volume
 from ctlabel.metrics.overlap import centreline_dice, dice, hd95_mm
 from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.pipeline import Case
@@ -16,6 +19,7 @@ from ctlabel.pipelines.coronary.pipeline import CoronaryLearner, segment_arterie
 from ctlabel.pipelines.coronary.region import heart_region
 from ctlabel.pipelines.coronary.tuning import CHOICES
 from recipes.cta_data import FIRST_TEST_SEED, cta
+from recipes.public_data import DATA, WORK
 
 CASES = 8
 SPACING_MM = (0.6, 0.6, 0.65)
@@ -45,6 +49,28 @@ def accuracy(weights: Weights) -> None:
         print("| {} | {:.3f} | {:.3f} | {:.1f} |".format(name, *np.nanmean(rows, axis=0)))
 
 
+def real_scan() -> None:
+    """No outline of its arteries exists, so this tells only where the result lies, by the organ network's masks."""
+    volume = read_volume(DATA / "contrast-chest" / "ct.nii.gz")
+    result, organs = Engine().run("coronary", volume), Engine().run("mediastinum", volume).masks()
+    result.preview(WORK / "coronary-real.png")
+    arteries, spacing = result.masks()["coronary_artery"], volume.grid.spacing_kji
+    heart, aorta = (organs[name].full(volume.hu.shape) for name in ("heart", "aorta"))
+    on_heart, at_aorta = Mask.of(dilate(heart, 8, spacing)), Mask.of(dilate(aorta, 4, spacing))
+    bone = Mask.of((volume.hu > 200) & ~dilate(heart | aorta, 12, spacing))
+    rooted = sum(tree.count for tree in arteries.pieces() if tree.overlap(at_aorta))
+    counts = {
+        "within 8 mm of the heart": arteries.overlap(on_heart),
+        "on bone": arteries.overlap(bone),
+        "rooted": rooted,
+    }
+    print(
+        f"Real scan: {arteries.count * volume.grid.voxel_ml:.2f} mL;",
+        {k: n / arteries.count for k, n in counts.items()},
+    )
+    print(result.findings, result.notes)
+
+
 def crf_speed(weights: Weights) -> None:
     scan, settings = cta(FIRST_TEST_SEED), crf.CrfSettings(**weights.settings["crf"])
     region = heart_region(scan.volume, scan.truth["heart"])
@@ -68,5 +94,6 @@ if __name__ == "__main__":
     shipped = Weights.load(CoronaryLearner.shipped)
     print("Tuning chose the CRF:", shipped.settings["crf"])
     with_crf = Weights(shipped.tensors, {**shipped.settings, "crf": shipped.settings["crf"] or asdict(CHOICES[0])})
+    real_scan()
     crf_speed(with_crf)
     accuracy(with_crf)

@@ -1,5 +1,6 @@
-"""Synthetic nodes in two real scans left out of training, findings in untouched scans, and the Hessian's speed."""
+"""Clinicians' nodal targets, synthetic nodes in two real scans left out of training, and the Hessian's speed."""
 
+import csv
 from collections.abc import Callable, Iterator
 
 import cv2
@@ -17,6 +18,7 @@ from ctlabel.imaging.grid import grown
 from ctlabel.imaging.mask import Mask, flatten, separate
 from ctlabel.imaging.measuring import measure_lesion
 from ctlabel.imaging.morphology import dilate, erode, largest_component
+from ctlabel.imaging.reading import read_volume
 from ctlabel.imaging.volume import Volume
 from ctlabel.metrics import froc
 from ctlabel.networks.weights import Weights
@@ -31,7 +33,7 @@ from recipes.lung import HELD_OUT
 from recipes.lymph_nodes import trained
 from recipes.organ_masks import labelled_scan
 from recipes.organs import only, without_held_out
-from recipes.public_data import CHEST_PATIENTS, chest_scan
+from recipes.public_data import CHEST_PATIENTS, DATA, chest_scan, upright_labels
 
 COPIES, SHAM_COPIES, NODES_A_COPY = 10, 2, 5
 
@@ -137,6 +139,21 @@ def inserted() -> None:
             )
 
 
+def real_targets() -> None:
+    """A target counts as found if the findings cover a tenth of it."""
+    folder = DATA / "scoring-only"
+    rows = list(csv.DictReader((folder / "nodes.csv").read_text(encoding="utf-8").splitlines()))
+    for scan in sorted(folder.glob("LUNG1-*/ct.nii.gz")):
+        volume = read_volume(scan)
+        result, covered = Engine().run("lymph_node", volume), []
+        for row in (row for row in rows if row["case"] == scan.parent.name):
+            centre = volume.grid.to_index(np.array([float(row[f"{axis}_mm"]) for axis in "xyz"]))[::-1]
+            pieces = separate(upright_labels(scan.with_name("lymph_node.nii.gz"), volume) > 0)
+            target = pieces[np.argmin([np.linalg.norm(piece.indices().mean(axis=0) - centre) for piece in pieces])]
+            covered.append(f"{row['site']} {target.overlap(result.masks()['lymph_node']) / target.count:.2f}")
+        print(f"{scan.parent.name}: {len(result.findings)} findings; covered: {'; '.join(covered)}", flush=True)
+
+
 def literal_response(plane: np.ndarray, sigma: float) -> np.ndarray:
     matrix = hessian_matrix(plane, sigma, mode="nearest", order="rc", use_gaussian_derivatives=False)
     weaker, stronger = hessian_matrix_eigvals(matrix)
@@ -162,6 +179,7 @@ def hessian_speed() -> None:
 
 
 if __name__ == "__main__":
+    real_targets()
     inserted()
     print(
         "Findings in untouched scans:",

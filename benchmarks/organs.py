@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from ctlabel.engine.engine import Engine
+from ctlabel.imaging.reading import read_volume
 from ctlabel.metrics.overlap import dice
 from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.heart.fitting import as_weights, from_weights
@@ -15,9 +17,19 @@ from recipes.heart import built_from
 from recipes.lung import HELD_OUT
 from recipes.organ_masks import labelled_scan
 from recipes.organs import only, without_held_out
-from recipes.public_data import CHEST_PATIENTS
+from recipes.public_data import CHEST_PATIENTS, DATA, upright_labels
 
 DISPLACED_MM = 20
+
+
+def clinicians() -> None:
+    """Score the shipped weights against radiotherapy outlines, over the whole scan."""
+    for scan in sorted((DATA / "scoring-only").glob("LUNG1-*/ct.nii.gz")):
+        volume = read_volume(scan)
+        for model, name in (("mediastinum", "esophagus"), ("mediastinum", "heart"), ("heart", "heart")):
+            if (outline := scan.with_name(f"{name}.nii.gz")).exists():
+                found = Engine().run(model, volume).masks()[name].full(volume.hu.shape)
+                print(f"{scan.parent.name}, {model}: {name} {dice(found, upright_labels(outline, volume) > 0):.3f}")
 
 
 def network() -> None:
@@ -48,5 +60,6 @@ def shape_model() -> None:
 
 
 if __name__ == "__main__":
+    clinicians()
     network()
     shape_model()

@@ -1,16 +1,29 @@
-"""Rebuilds the shipped coronary weights from synthetic angiograms: python -m recipes.coronary"""
+"""Rebuilds the shipped coronary weights: python -m recipes.coronary
 
-from ctlabel.imaging.resampling import resample
+The network learns from synthetic angiograms, and then also from synthetic trees laid on real hearts. The one real scan
+with thin slices, `contrast-chest`, is left out for `benchmarks.coronary`.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ctlabel.imaging.resampling import resample, resample_labels
 from ctlabel.networks.stored_examples import stored_examples
 from ctlabel.networks.training import Budget
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.pipeline import Example
 from ctlabel.pipelines.coronary.network import coronary_example
 from ctlabel.pipelines.coronary.pipeline import CoronaryLearner
 from ctlabel.pipelines.coronary.region import heart_region
+from ctlabel.synthetic.real_heart import RealHeart
 from recipes.cta_data import cta
-from recipes.public_data import WORK
+from recipes.organ_masks import labelled_scan
+from recipes.public_data import CHEST_PATIENTS, WORK, chest_scan
 
-CASES, ROUND_STEPS = 48, (4000, 2400)
+CASES, ROUND_STEPS = 48, (4000, 2400, 3500)
+REAL_HEARTS, TREES_A_HEART = [patient for patient in CHEST_PATIENTS if patient != "LIDC-IDRI-0002"], 6  # it is plain
 SPACINGS_MM = ((0.7, 0.7, 0.7), (0.55, 0.55, 0.6), (0.7, 0.7, 0.7), (0.65, 0.65, 1.1))
 SETTINGS = {"width": 8, "kernel": "3", "optimiser": "adam"}
 
@@ -24,13 +37,32 @@ def example_of(seed: int) -> Example:
     return stored_examples(WORK / "coronary-examples" / str(seed), make)[0]
 
 
+def real_examples(patient: str) -> list[Example]:
+    def make() -> Iterator[Example]:
+        (labelled, masks), volume = labelled_scan(patient), chest_scan(patient)
+        region = heart_region(volume, resample_labels(masks["heart"], labelled.grid, volume.grid))
+        sac, aorta = (resample(masks[organ], labelled.grid, region.grid) > 0.5 for organ in ("heart", "aorta"))
+        real, rng = RealHeart.of(region.grid, region.hu, sac, aorta), np.random.default_rng(int(patient[-4:]))
+        for _ in range(TREES_A_HEART):
+            hu, lumen = real.with_trees(float(np.median(region.hu[aorta])), rng)
+            yield coronary_example(replace(region, hu=hu, inside=~real.own_vessels | (lumen > 0)), lumen)
+
+    return stored_examples(WORK / "coronary-examples" / patient, make)
+
+
+def trained_round(number: int, start: Weights | None) -> Weights:
+    """Each round has new synthetic hearts. In the last, the real ones outnumber them."""
+    is_last = number == len(ROUND_STEPS) - 1
+    examples = [example_of(number * CASES + seed) for seed in range(CASES // 2 if is_last else CASES)]
+    examples += [example for patient in REAL_HEARTS if is_last for example in real_examples(patient)]
+    budget = Budget(steps=ROUND_STEPS[number], seed=number, checkpoints=WORK / "coronary-checkpoints" / str(number))
+    return CoronaryLearner().fit(examples, start, SETTINGS, budget)
+
+
 def main() -> None:
-    """The second round has new hearts, and a lower rate."""
     weights = None
-    for number, steps in enumerate(ROUND_STEPS):
-        budget = Budget(steps=steps, seed=number, checkpoints=WORK / "coronary-checkpoints" / str(number))
-        examples = [example_of(seed) for seed in range(number * CASES, (number + 1) * CASES)]
-        weights = CoronaryLearner().fit(examples, weights, SETTINGS, budget)
+    for number in range(len(ROUND_STEPS)):
+        weights = trained_round(number, weights)
         weights.save(CoronaryLearner.shipped)
 
 

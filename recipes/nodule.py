@@ -1,7 +1,8 @@
 """Rebuilds the shipped nodule weights: python -m recipes.nodule
 
 The outliner and the screen learn from the radiologists' crops of the training and tuning patients. The screen's
-negatives are the candidates in the seven whole scans.
+negatives are the candidates in the seven whole scans. The mass network learns from made-up tumours in those scans and
+the abdominal ones, and starts from the organ network.
 """
 
 from collections.abc import Sequence
@@ -11,14 +12,18 @@ import torch
 from ctlabel.networks.training import Budget
 from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.nodule import outliner, screening
+from ctlabel.pipelines.nodule.mass_fitting import fit_masses
 from ctlabel.pipelines.nodule.networks import Screen, unet
 from ctlabel.pipelines.nodule.outliner_fitting import fit_outliner
-from recipes.nodule_data import crop_examples, outliner_lungs, scan_example
+from recipes.nodule_data import crop_examples, mass_scan, outliner_lungs, scan_example
+from recipes.organ_masks import GUIDES
+from recipes.organs import without_held_out
 from recipes.public_data import CHEST_PATIENTS, REPOSITORY, WORK
 
 SETTINGS = {"architecture": "plain", "width": 8, "detector": "candidates"}
 OUTLINER_STEPS = 4000
 SCREEN_STEPS = 5000
+MASS_STEPS = 6500
 
 
 def trained_outliner() -> torch.nn.Module:
@@ -42,8 +47,16 @@ def trained_screen(patients: Sequence[str], name: str, steps: int = SCREEN_STEPS
     return network
 
 
+def trained_masses() -> torch.nn.Module:
+    torch.manual_seed(0)
+    examples = [mass_scan(name) for name in (*GUIDES, *CHEST_PATIENTS, *CHEST_PATIENTS)]
+    budget = Budget(steps=MASS_STEPS, checkpoints=WORK / "nodule-checkpoints")
+    return fit_masses(examples, budget, features=without_held_out())
+
+
 def main() -> None:
-    weights = Weights.of(SETTINGS, outliner=trained_outliner(), screen=trained_screen(CHEST_PATIENTS, "all"))
+    screen = trained_screen(CHEST_PATIENTS, "all")
+    weights = Weights.of(SETTINGS, outliner=trained_outliner(), screen=screen, masses=trained_masses())
     weights.save(REPOSITORY / "lib" / "ctlabel" / "pipelines" / "nodule" / "weights.safetensors")
 
 

@@ -9,11 +9,14 @@ from functools import cache
 import numpy as np
 
 from ctlabel.imaging.reading import read_volume
+from ctlabel.imaging.resampling import resample_labels
 from ctlabel.imaging.volume import Volume
 from ctlabel.networks.stored_examples import stored_examples
-from ctlabel.pipelines.common.pipeline import Example
+from ctlabel.pipelines.common.pipeline import Example, Truth
 from ctlabel.pipelines.lung.classical import threshold, to_scan_grid
 from ctlabel.pipelines.nodule.examples import lung_example, nodule_example
+from ctlabel.pipelines.nodule.mass_fitting import mass_example
+from recipes.organ_masks import diseased_part, labelled_scan
 from recipes.public_data import CHEST_PATIENTS, DATA, WORK, chest_scan, upright_labels
 
 
@@ -84,6 +87,20 @@ def outliner_lungs() -> list[Example]:
             yield lung_example(volume, _lungs(volume), np.zeros(volume.hu.shape, bool), None, complete=False)
 
     return [scan_example("LIDC-IDRI-0002"), *map(dict, stored_examples(WORK / "nodule-scans" / "bases", bases))]
+
+
+def mass_scan(name: str) -> Example:
+    """Return one of the scans with organ masks as an example for the mass network."""
+
+    def make() -> list[Example]:
+        volume, organs = labelled_scan(name)
+        nodules = np.zeros(volume.hu.shape, bool)
+        if name in CHEST_PATIENTS:
+            native = chest_scan(name)
+            nodules = resample_labels(scan_nodules(name, native)[0], native.grid, volume.grid) > 0
+        return [mass_example(volume, Truth(nodules), _lungs(volume) | nodules, organs, diseased_part(name))]
+
+    return stored_examples(WORK / "mass-examples" / name, make)[0]
 
 
 def _lungs(volume: Volume) -> np.ndarray:

@@ -1,29 +1,34 @@
 """Rebuilds the shipped `mediastinum` and `liver` weights: python -m recipes.organs
 
 One network learns all five organs from model-labelled masks, and each model takes its own outputs. It is scored on two
-patients that it has not seen, and then trained a little further with them.
+patients that it has not seen, and then trained further with them, on larger patches.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
+from ctlabel.networks.examples import FULL
 from ctlabel.networks.examples import examples_of as network_examples
-from ctlabel.networks.fitting import FRESH_RATE, fit_segmentation
+from ctlabel.networks.fitting import fit_segmentation
 from ctlabel.networks.plan import Plan
 from ctlabel.networks.stored_examples import stored_examples
 from ctlabel.networks.training import Budget
 from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.organ_variations import vary_organs
 from ctlabel.pipelines.common.pipeline import Example, Truth
+from ctlabel.pipelines.common.segmentation import TUNING_PATCH
 from ctlabel.synthetic.chest import synthetic_chest
 from recipes.lung import HELD_OUT
 from recipes.organ_masks import GUIDES, ORGANS, labelled_scan
-from recipes.public_data import PIPELINE_FOLDER, WORK
+from recipes.public_data import CHEST_PATIENTS, PIPELINE_FOLDER, WORK
 
-STEPS, MORE_STEPS, LAST_STEPS = 3600, 2600, 600
+STEPS, LAST_STEPS, LAST_RATE = 7000, 7000, 3e-3
 MODELS = {"mediastinum": ORGANS[:4], "liver": ORGANS[4:]}
 PLAN = Plan(tuple(ORGANS))
+LAST_PLAN = replace(PLAN, patch=(48, 64, 64))
 fit = partial(fit_segmentation, vary=partial(vary_organs, ORGANS))
 
 
@@ -36,18 +41,21 @@ def example_of(name: str) -> Example:
             volume, masks = chest.volume, chest.truth
         return network_examples(volume, {organ: Truth(masks[organ]) for organ in ORGANS}, PLAN)
 
-    return stored_examples(WORK / "organ-examples" / name, make)[0]
+    example = dict(stored_examples(WORK / "organ-examples" / name, make)[0])
+    # The oesophagus is the hardest, so more patches are centred on it.
+    layer = example["target"][ORGANS.index("esophagus")]
+    on_it = example["sites"][layer[tuple(example["sites"].T)] > FULL / 2]
+    return {**example, "sites": np.concatenate([example["sites"], on_it, on_it])}
 
 
 def examples_of(names: Sequence[str]) -> list[Example]:
-    return [*map(example_of, names)] * 4 + [example_of(f"synthetic-{seed}") for seed in range(900, 903)]
+    chests = [name for name in names if name in CHEST_PATIENTS]
+    return [*map(example_of, [*names, *chests])] * 3 + [example_of(f"synthetic-{seed}") for seed in range(900, 903)]
 
 
 def without_held_out() -> Weights:
     examples = examples_of([name for name in GUIDES if name not in HELD_OUT])
-    first = fit(examples, PLAN, Budget(steps=STEPS, checkpoints=WORK / "organ-checkpoints"))
-    again = Budget(steps=MORE_STEPS, seed=2, checkpoints=WORK / "organ-checkpoints" / "again")
-    return fit(examples, PLAN, again, start=first, rate=FRESH_RATE)
+    return fit(examples, replace(PLAN, patch=TUNING_PATCH), Budget(steps=STEPS, checkpoints=WORK / "organ-checkpoints"))
 
 
 def only(weights: Weights, organs: Sequence[str]) -> Weights:
@@ -58,7 +66,7 @@ def only(weights: Weights, organs: Sequence[str]) -> Weights:
 
 def main() -> None:
     budget = Budget(steps=LAST_STEPS, seed=1, checkpoints=WORK / "organ-checkpoints" / "last")
-    weights = fit(examples_of([*GUIDES, *HELD_OUT]), PLAN, budget, start=without_held_out())
+    weights = fit(examples_of([*GUIDES, *HELD_OUT]), LAST_PLAN, budget, start=without_held_out(), rate=LAST_RATE)
     for model, organs in MODELS.items():
         only(weights, organs).save(PIPELINE_FOLDER / model / "weights.safetensors")
 

@@ -31,3 +31,7 @@ class Damaged(Refusal):
 
 class Busy(Refusal):
     """The same work is already running."""
+
+
+class ToolFailed(Refusal):
+    """Another tool's model ended with an error, took too long, or gave an answer that cannot be used."""

@@ -15,7 +15,7 @@ from tests.support.scans import array, chest, reoriented, small_scan, write
 def test_help_does_not_import_torch():
     code = "import sys; from ctlabel.cli.main import app; app(['--help'], standalone_mode=False);"
     code += "assert 'torch' not in sys.modules"
-    assert "predict" in subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert "predict" in subprocess.check_output([sys.executable, "-c", code], encoding="utf-8")
 
 
 @pytest.mark.parametrize("name", ["lungs.v1.nii.gz", "lungs.v1.NRRD", "lungs.v1.mhd"])

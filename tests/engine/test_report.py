@@ -54,7 +54,7 @@ def test_the_page_in_a_browser(site, tmp_path, ctlabel_command):
         assert rows("structures") == [["right_lung", "2", "1", "0", "0", "1"]]
         assert [row[:2] for row in rows("annotators")] == [["ann", "3"], [HOSTILE, "1"]]
         # The second outline of c is in conflict with the first, which stays current: 2 of its 9 columns were added.
-        assert rows("corrections") == [
+        assert [row[:5] for row in rows("corrections")] == [
             ["shipped-0.1.0", "50.0%", "50.0%", "1", "0"],
             ["site-1", "11.1%", "11.1%", "2", "1"],
         ]

@@ -56,8 +56,9 @@ def test_overlapping_segments_read_back_in_dcmqi_and_here(tmp_path_factory, code
     )
     voxels, attributes = read_with_dcmqi(path, volume.grid)
     assert {name: Mask.of(array) for name, array in voxels.items()} == MASKS
-    assert read_dicom_label(path).segments(volume.stored_grid) == MASKS
-    assert attributes["right_lung"]["SegmentedPropertyTypeCodeSequence"]["CodeValue"] == "3341006"
+    assert read_dicom_label(path).segments(volume.stored_grid) == (MASKS, [])
+    codes = (f"SegmentedPropertyType{part}CodeSequence" for part in ("", "Modifier"))
+    assert [attributes["right_lung"][code]["CodeMeaning"] for code in codes] == ["Lung", "Right"]
     assert attributes["lung_nodule"]["recommendedDisplayRGBValue"] == pytest.approx([255, 214, 0], abs=3)
 
 
@@ -67,7 +68,9 @@ def test_an_anonymised_series_and_an_empty_label_can_be_written(tmp_path):
         del one.PatientBirthDate, one.StudyID, one.SliceThickness, one.FrameOfReferenceUID
     write_slices(slices, tmp_path / "ct")
     seg = make_seg(read_volume(tmp_path / "ct"), [SegSegment("lung_nodule", EMPTY, "MANUAL")], "x")
-    assert read_dicom_label(saved_as(seg, tmp_path / "seg.dcm")).segments(small_scan().grid) == {"lung_nodule": EMPTY}
+    assert read_dicom_label(saved_as(seg, tmp_path / "seg.dcm")).segments(small_scan().grid)[0] == {
+        "lung_nodule": EMPTY
+    }
 
 
 def test_a_seg_from_dcmqi_is_imported_but_not_its_automatic_segment(ctlabel_command, tmp_path):

@@ -122,18 +122,11 @@ def test_positions_rounded_by_the_scanner(tmp_path, slices):
     assert read_volume(tmp_path).grid.spacing_mm[2] == pytest.approx(0.625, abs=0.005)
 
 
-def test_a_missing_slice_is_refused_with_its_place(tmp_path, slices):
+def test_a_missing_slice_is_noted(tmp_path, slices):
     write_slices(slices, tmp_path)[5].unlink()
-    with pytest.raises(Refusal, match=r"missing or unevenly spaced slices: 0004\.dcm and 0006\.dcm are 5\.00 mm"):
-        read_volume(tmp_path)
-
-
-def test_gantry_tilt_is_refused(tmp_path, slices):
-    for k, one in enumerate(slices):
-        one.ImagePositionPatient[1] = k * 0.67
-    write_slices(slices, tmp_path)
-    with pytest.raises(Refusal, match=r"gantry tilt or shear of 15\.0 degrees"):
-        read_volume(tmp_path)
+    volume = read_volume(tmp_path)
+    assert np.array_equal(volume.hu, np.delete(SCAN.hu, 5, axis=0))
+    assert volume.straight.grid.matches(SCAN.grid) and "from 2.5 to 5 mm apart" in volume.notes[0]
 
 
 @pytest.mark.parametrize("kept_bytes", [0, 100, 200, 600, -10])

@@ -90,14 +90,18 @@ def test_qform_and_sform_that_disagree_give_itks_grid(tmp_path, sform_code):
     assert read_volume(tmp_path / "ct.nii").stored_grid == Grid.of(sitk.ReadImage(str(tmp_path / "ct.nii")))
 
 
-def test_a_sheared_sform_is_refused_though_the_qform_is_square(tmp_path):
+def test_a_sheared_sform_is_followed_though_the_qform_is_square(tmp_path):
     image = nifti(tmp_path)
     sheared = image.affine.copy()
     sheared[1, 2] = 0.8
     image.set_sform(sheared, 1)
     image.to_filename(tmp_path / "tilted.nii")
-    with pytest.raises(Refusal, match=r"tilted\.nii has a gantry tilt"):
-        read_volume(tmp_path / "tilted.nii")
+    assert read_volume(tmp_path / "tilted.nii").stored_grid.tilt_degrees == pytest.approx(17.7, abs=0.1)
+    sheared[0, 1] = 0.3
+    image.set_sform(sheared, 1)
+    image.to_filename(tmp_path / "skewed.nii")
+    with pytest.raises(Refusal, match=r"skewed\.nii has a shear .* within its slices"):
+        read_volume(tmp_path / "skewed.nii")
 
 
 @pytest.mark.parametrize(

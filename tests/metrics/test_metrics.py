@@ -9,7 +9,7 @@ from monai.metrics import compute_hausdorff_distance
 
 from ctlabel.metrics import froc, overlap
 from ctlabel.metrics.confidence import mean_over_patients
-from ctlabel.reports.spreadsheet import write_csv
+from ctlabel.store.spreadsheet import write_csv
 from ctlabel.synthetic.shapes import smooth_noise
 
 

@@ -31,7 +31,7 @@ def put_boxes(client, study, markups):
 
 
 def trained_on(site, study):
-    return truth_of(site, labelled_studies(site, PIPELINES["lymph_node"])[study], site.studies.volume(study).hu.shape)[
+    return truth_of(site, labelled_studies(site, PIPELINES["lymph_node"])[study], site.studies.volume(study))[
         "lymph_node"
     ]
 

@@ -5,6 +5,7 @@ import pytest
 
 from ctlabel.engine import prelabels
 from ctlabel.engine.registry import PIPELINES
+from ctlabel.engine.result import Result
 from ctlabel.imaging.mask import Mask
 from ctlabel.learning.versions import Versions, load_weights
 from tests.support.scans import array, chest, small_scan, write
@@ -54,7 +55,9 @@ def test_the_study_that_is_handed_out_next_is_ready_and_still_counts_as_the_mode
 def test_a_result_is_dropped_when_what_it_rests_on_changes(client, change):
     app, nodules = client.ctlabel, PIPELINES["lung_nodule"]
     result = app.engine.run("lung", scan(0).volume, study="0", options={"method": "classical"})
-    object.__setattr__(result, "model", nodules.name)
+    result = Result(
+        nodules.name, "shipped", "shipped", nodules.labels, [], [], "", result.volume, result.upright_labels & 1
+    )
     app.prelabels.put("0", result, app.prelabels.basis(nodules, "0"))
     (stored,) = app.site.state.glob("cache/prelabels/*")
     if change == "image":

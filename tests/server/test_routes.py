@@ -42,7 +42,7 @@ def test_info_is_what_the_viewers_need(client):
     kinds = {name: model["type"] for name, model in info["models"].items()}
     assert list(kinds) == [
         "lung", "prompt", "prompt_scribbles", "lung_nodule", "lung_nodule_click", "mediastinum", "lymph_node",
-        "lymph_node_boxes", "heart", "coronary", "liver", "liver_grade", "saved",
+        "lymph_node_boxes", "heart", "coronary", "liver", "liver_grade", "chest", "saved",
     ]  # fmt: skip
     others = {name: kind for name, kind in kinds.items() if kind != "segmentation"}
     assert others == {

@@ -111,7 +111,7 @@ def test_a_body_contour_hides_nothing_and_changes_nothing(client, slicer, site, 
     assert stored(site) == {**MASKS, "Body": BODY}
 
 
-def test_slicer_reads_the_layers_of_a_saved_seg_nrrd(client, slicer, site, tmp_path):
+def test_slicer_reads_the_layers_of_a_saved_as_dicom_nrrd(client, slicer, site, tmp_path):
     masks = {**MASKS, "Body": BODY}
     site.import_segments("a", masks, author="clinician", source="test", form="exact")
     params = {"params": json.dumps({"client_id": "ann", "result_extension": ".seg.nrrd"})}

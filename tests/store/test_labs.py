@@ -162,3 +162,22 @@ def test_only_a_grade_that_a_person_set_is_a_label(site):
     assert [name for name, base in site.saved("a").items() if base.mask] == ["liver_low_risk"]
     assert submit_grade(site, "liver_high_risk", REGIONS) == [HIGH]
     assert submit_grade(site, "liver_low_risk", REGIONS) == [LOW]
+
+
+@pytest.mark.parametrize(
+    ("cells", "first"),
+    [
+        (("01/03/2024", "16/09/2024"), (2024, 3, 1)),
+        (("01/03/2024 08:15", "9/16/2024 14:00"), (2024, 1, 3)),
+        (("01-03-24", "16-09-99"), (2024, 3, 1)),
+        (("45352", "45551,5"), (2024, 3, 1)),
+        (("01/03/2024", "02/09/2024"), None),
+        (("01/03/2024", "16/09/2024", "9/17/2024"), None),
+    ],
+)
+def test_a_column_settles_the_order_of_its_dates_or_they_are_refused(tmp_path, cells, first):
+    path = tmp_path / "labs.csv"
+    path.write_text(HEADER + "".join(f'P{n},"{cell}",2,1.5,1.8,HCV\n' for n, cell in enumerate(cells)))
+    results, problems = read_labs(path)
+    assert {one.patient: one.day for one in results}.get("P0") == (first and datetime.date(*first))
+    assert ("is ambiguous" in " ".join(problems)) == (first is None)

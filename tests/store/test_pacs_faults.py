@@ -8,7 +8,7 @@ from ctlabel.errors import Incomplete
 from ctlabel.imaging.dicom_ct import dicom_slices
 from ctlabel.learning.strategies import Chooser, next_unlabelled
 from ctlabel.store.pacs.outbox import send_waiting, waiting
-from ctlabel.store.seg_export import saved_seg
+from ctlabel.store.seg_export import saved_as_dicom
 from ctlabel.store.site import Site
 from tests.support.mock_pacs import DICOM_JSON, element, mock_pacs
 from tests.support.scans import block, small_scan
@@ -66,7 +66,7 @@ def test_a_label_counts_as_sent_only_when_the_pacs_names_it(pacs, store_reply, s
     site.import_segments(uid, {"heart": HEART}, author="ann", source="test")
     pacs.store_reply, pacs.search_reply = store_reply, search_reply or pacs.search_reply
     assert (cause in send_waiting(site, site.pacs)[0], list(waiting(site.index))) == (True, [uid])
-    stored = {"00081155": element("UI", saved_seg(site, uid).SOPInstanceUID)}
+    stored = {"00081155": element("UI", saved_as_dicom(site, uid).SOPInstanceUID)}
     pacs.store_reply = (200, DICOM_JSON, json.dumps({"00081199": element("SQ", stored)}))
     assert (send_waiting(site, site.pacs), waiting(site.index)) == ([], {})
 
@@ -75,7 +75,7 @@ def test_a_pacs_that_answers_with_nothing_is_asked_and_hears_of_a_withdrawal(pac
     site, uid = pacs.site, next(iter(pacs.series))
     site.import_segments(uid, {"heart": HEART}, author="ann", source="test")
     site.withdraw(uid, None, "lead")
-    seg = saved_seg(site, uid)
+    seg = saved_as_dicom(site, uid)
     assert (seg.SeriesDescription, seg.pixel_array.any()) == ("ctlabel withdrawn in revision 2", False)
     pacs.store_reply = (200, DICOM_JSON, "")
     pacs.search_reply = (200, DICOM_JSON, json.dumps([{"00080018": element("UI", seg.SOPInstanceUID)}]))

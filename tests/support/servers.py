@@ -16,6 +16,7 @@ import requests
 import SimpleITK as sitk
 
 REPOSITORY = Path(__file__).resolve().parents[2]
+PASSWORD = "correct horse é"
 
 
 def in_process(studies, address="127.0.0.1", **conf):
@@ -31,6 +32,20 @@ def in_process(studies, address="127.0.0.1", **conf):
     client = TestClient(api, base_url="http://127.0.0.1:8000", client=(address, 50000))
     client.ctlabel = app
     return client
+
+
+def from_address(client, address="127.0.0.1", token=None):
+    """Another client of the same app."""
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    other = type(client)(client.app, base_url=str(client.base_url), client=(address, 50000), headers=headers)
+    other.ctlabel = client.ctlabel
+    return other
+
+
+def logged_in(client, name, address="127.0.0.1"):
+    reply = client.post("/auth/token", data={"username": name, "password": PASSWORD})
+    assert reply.status_code == 200, reply.text
+    return from_address(client, address, reply.json()["access_token"])
 
 
 def free_port():
@@ -112,12 +127,21 @@ class Slicer:
     """The calls that the plugin makes, through its own client. Like the plugin, it makes a new one for each."""
 
     def __init__(self, url, folder, client_id="user-xyz"):
-        self.url, self.folder, self.client_id = url, Path(folder), client_id
+        self.url, self.folder, self.client_id, self.token = url, Path(folder), client_id, None
         self.error = _plugin_client().MONAILabelClientException
 
     @property
     def client(self):
-        return _plugin_client().MONAILabelClient(self.url, str(self.folder), self.client_id)
+        client = _plugin_client().MONAILabelClient(self.url, str(self.folder), self.client_id)
+        client.update_auth(self.token)
+        return client
+
+    def log_in(self, name, password):
+        assert self.client.auth_enabled()
+        assert not self.client.auth_valid_token()
+        self.token = self.client.auth_token(name, password)
+        assert self.client.auth_valid_token()
+        return self
 
     def run(self, model, study, session_id=None, **params):
         """The label map, and its names in order of value."""

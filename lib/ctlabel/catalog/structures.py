@@ -21,7 +21,11 @@ class Structure:
     kind: Literal["organ", "lesion", "region"] = "organ"
     definition: str = ""
     colour_rgb: Sequence[int] = ()
+    category: Literal["anatomy", "abnormal", "tissue"] = "anatomy"
     snomed: Sequence[str] = ()
+    snomed_side: Sequence[str] = ()
+    snomed_region: Sequence[str] = ()
+    parts: Sequence[str] = ()
     aliases: Sequence[str] = ()
     inside: Sequence[str] = ()
     includes_lesions: bool = False
@@ -77,3 +81,13 @@ BUILT_IN = Structures()
 def in_drawing_order(names: Iterable[str]) -> list[str]:
     """Sort names as viewers list them: the built-in ones in the table's order, and then the others by name."""
     return sorted(names, key=lambda name: (_RANKS.get(name, len(_RANKS)), name))
+
+
+def with_parts_joined(names: Iterable[str]) -> dict[str, str]:
+    """Map each name to its structure. Lobes make a lung, if all of that lung's are among the names."""
+    by_key = {name_key(name): name for name in names}
+    joined = {name: BUILT_IN.standard_name(name) for name in by_key.values()}
+    for whole in BY_NAME.values():
+        if whole.parts and all(name_key(part) in by_key for part in whole.parts):
+            joined |= {by_key[name_key(part)]: whole.name for part in whole.parts}
+    return joined

@@ -53,15 +53,18 @@ def batch(
 def report(
     studies: Studies,
     output: Annotated[Path, typer.Option("--output", "-o", help="The HTML file.")] = Path("report.html"),
+    server: Annotated[str, typer.Option(help="The server whose OHIF the studies link to.")] = "http://127.0.0.1:8000",
 ) -> None:
     """Write one page with the project's progress, corrections, scores and the studies to review."""
     if output.suffix.lower() not in (".html", ".htm"):
         raise Refusal(f"The report is HTML, but was to be called {output.name}.")
+    if not server.startswith(("http://", "https://")):
+        raise Refusal("--server takes an address such as http://host:8000.")
     from ctlabel.engine.progress import team_report
     from ctlabel.files import write_text
     from ctlabel.store.site import Site
 
     site = Site(studies)
     site.refresh_if_reachable()
-    write_text(output, team_report(site))
+    write_text(output, team_report(site, viewer=f"{server.rstrip('/')}/ohif"))
     say(f"Wrote {output}.")

@@ -1,16 +1,21 @@
 """Arguments and output that the commands share. Commands import the rest when they run, so that help is instant."""
 
 import getpass
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Annotated
 
 import typer
 from rich import box
 from rich.console import Console
+from rich.live import Live
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Table
+from rich.text import Text
 
 from ctlabel.errors import Refusal
+from ctlabel.watching import watched_by
 
 Studies = Annotated[
     str, typer.Option("--studies", "-s", help="The studies folder or DICOMweb address, as given to the server.")
@@ -19,10 +24,11 @@ Model = Annotated[
     str,
     typer.Argument(
         help="lung, lung_nodule, lung_nodule_click, mediastinum, lymph_node, lymph_node_boxes, heart, coronary, "
-        "liver, liver_grade, prompt, or one that this site has trained."
+        "liver, liver_grade, prompt, or one of this site's. chest, or names with commas between them, runs several."
     ),
 ]
 Options = Annotated[list[str] | None, typer.Option("--option", metavar="NAME=VALUE", help="A model's option.")]
+Approved = Annotated[bool, typer.Option("--approved", help="Use only labels that a reviewer has approved.")]
 Author = Annotated[str | None, typer.Option(help="Recorded with the revisions.", show_default="your login name")]
 
 
@@ -44,9 +50,24 @@ def progress_bar() -> Progress:
     return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
 
 
-def parse_pairs(pairs: Sequence[str] | None) -> dict[str, str]:
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    """Show what another tool says as it works, on one line of a terminal. Ctrl+C stops it."""
+    with ExitStack() as stack:
+        shown: list[Live] = []
+
+        def show(text: str) -> None:
+            if not shown:  # only now, as a question may have to be asked first
+                shown.append(stack.enter_context(Live(console=Console(stderr=True), transient=True)))
+            shown[0].update(Text(_printable(text), no_wrap=True))
+
+        with watched_by(show if sys.stderr.isatty() else lambda text: None):
+            yield
+
+
+def parse_pairs(pairs: Sequence[str] | None, form: str = "--option takes NAME=VALUE") -> dict[str, str]:
     if malformed := [pair for pair in pairs or () if "=" not in pair]:
-        raise Refusal(f"--option takes NAME=VALUE, not {malformed[0]!r}.")
+        raise Refusal(f"{form}, not {malformed[0]!r}.")
     return {name.strip(): value.strip() for name, _, value in (pair.partition("=") for pair in pairs or ())}
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ctlabel.cli.common import Author, Studies, author_or_login, say, show_table
+from ctlabel.cli.common import Approved, Author, Studies, author_or_login, parse_pairs, say, show_table
 from ctlabel.errors import NotFound, Refusal
 
 
@@ -31,20 +31,21 @@ def history(
         if study is not None and restore not in {revision.id for revision in site.labels.history(study)}:
             raise NotFound(f"{study} has no revision {restore}.")
         new = site.labels.restore(restore, author_or_login(author))
-        say(f"{new.study}: {new.structure} is back to revision {restore}, as revision {new.id}.")
+        say(f"{site.studies.title(new.study)}: {new.structure} is back to revision {restore}, as revision {new.id}.")
     elif study is None:
         patients, current = site.patients(), site.labels.all_current(copies=True)
         rows = []
         for one in site.studies.all():
             labels = ", ".join(f"{name} ({r.kind})" for name, r in current.get(one.id, {}).items())
-            patient = patients[one.id]
-            rows.append((one.id, patient.id if patient.known else "unknown", patient.date, labels, one.problem or ""))
-        show_table(("Study", "Patient", "Date", "Labels", "Problem"), rows)
-        for note in stranded_labels(site.labels):
+            patient, day = patients[one.id].cells()
+            rows.append((one.id, patient or "unknown", day, one.description, labels, one.problem or ""))
+        show_table(("Study", "Patient", "Date", "Series", "Labels", "Problem"), rows)
+        for note in (*stranded_labels(site.labels), *site.patient_notes()):
             say(note)
     else:
         now, found = {r.id for r in site.labels.current(study, boxes=True).values()}, site.studies.find(study)
         revisions = []
+        say(site.studies.title(study))
         for r in site.labels.history(study):
             notes = {
                 "current": r.id in now,
@@ -75,7 +76,7 @@ def withdraw(
     study = site.study_named(study)
     for new in site.withdraw(study, [structure], author_or_login(author)):
         undo = f"ctlabel history --restore {new.base.removeprefix('revision ')}"
-        say(f"{study}: {new.structure} is withdrawn, as revision {new.id}. `{undo}` undoes it.")
+        say(f"{site.studies.title(study)}: {new.structure} is withdrawn, as revision {new.id}. `{undo}` undoes it.")
 
 
 def add_structure(
@@ -105,35 +106,47 @@ def import_labels(
     source: Annotated[Path, typer.Argument(help="A label file, a folder of them, or a data set.")],
     studies: Studies,
     study: Annotated[
-        str | None, typer.Option(help="The study of a label file.", show_default="the file's name")
+        str | None, typer.Option(help="The study that the labels belong to.", show_default="the file's name")
     ] = None,
     names: Annotated[str | None, typer.Option(metavar="NAME,NAME", help="The structures of values 1, 2, ...")] = None,
     partial: Annotated[bool, typer.Option(help="Not every lesion was annotated.")] = False,
+    only: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Import only this structure.")] = None,
+    rename: Annotated[list[str] | None, typer.Option(metavar="OLD=NEW", help="Import it under another name.")] = None,
+    accept_automatic: Annotated[
+        bool, typer.Option("--accept-automatic", help="A person has checked what the file marks as a machine's.")
+    ] = False,
     author: Author = None,
 ) -> None:
     """Import labels: label files, DICOM SEG, RTSTRUCT, a MONAI Label or nnU-Net folder, or a public data set."""
     from ctlabel.datasets.cases import import_cases
     from ctlabel.datasets.layouts import find_cases
+    from ctlabel.imaging.selection import Selection
     from ctlabel.store.site import Site
 
-    cases = find_cases(source, study, dict(enumerate(names.split(","), 1)) if names else None)
-    failed = 0
-    for outcome in import_cases(Site(studies), cases, author=author_or_login(author), partial=partial):
+    selection, failed = Selection(only or (), parse_pairs(rename, "--rename takes OLD=NEW"), accept_automatic), 0
+    cases = find_cases(source, study, dict(enumerate(names.split(","), 1)) if names else None, selection)
+    for outcome in import_cases(
+        Site(studies), cases, author=author_or_login(author), partial=partial, selection=selection
+    ):
         failed += bool(outcome.problem)
         say(f"{outcome.name}: {outcome.problem or '; '.join(outcome.details)}", error=bool(outcome.problem))
     if failed:
         raise Refusal(f"{failed} of {len(cases)} labels were not imported.")
+    if unmatched := selection.unmatched():
+        raise Refusal(f"No file has a structure {unmatched[0]!r}; they have {', '.join(sorted(selection.seen)[:150])}.")
 
 
 def export_labels(
     studies: Studies,
     folder: Annotated[Path | None, typer.Argument(metavar="[OUT]", help="A new folder.")] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The same as OUT.")] = None,
-    layout: Annotated[str, typer.Option("--format", help="monailabel, nnunet or seg.")] = "monailabel",
+    layout: Annotated[str, typer.Option("--format", help="monailabel, nnunet, seg, rtstruct or csv.")] = "monailabel",
     structure: Annotated[list[str] | None, typer.Option(help="Only this one.", show_default="all")] = None,
+    approved: Approved = False,
 ) -> None:
-    """Export the current labels with their images."""
-    from ctlabel.datasets import layouts
+    """Export the current labels: with their images, as DICOM, or as tables of measurements."""
+    from ctlabel.datasets import exporting
+    from ctlabel.engine.exports import TABLES, exporter_named
     from ctlabel.store.checking import stranded_labels
     from ctlabel.store.site import Site
 
@@ -141,12 +154,21 @@ def export_labels(
     if target is None:
         raise Refusal("Name the folder to export into with -o.")
     site = Site(studies)
-    problems = dict(layouts.export_labels(site, layout, target, structure or ()))
+    exporter, is_tables = exporter_named(layout), layout == TABLES
+    problems = exporting.export_labels(
+        site, exporter, target, structure or (), approved=approved, with_rejected=is_tables, with_key=not is_tables
+    )
+    verdicts = site.reviews.verdicts()
+    for study, labels in ({} if approved or is_tables else site.labels.all_current()).items():
+        if names := [name for name, label in labels.items() if verdicts.word_for(label) == "rejected"]:
+            say(f"Left out {', '.join(names)} of {site.studies.title(study)}, which a reviewer returned.", error=True)
     left_out = {study: problem for study, problem in problems.items() if problem}
     for study, problem in left_out.items():
-        say(f"Left out {study}: {problem}", error=True)
+        say(f"Left out {site.studies.title(study)}: {problem}", error=True)
     for note in stranded_labels(site.labels):
         say(f"{note} They are not exported; `ctlabel check` searches every study.", error=True)
+    for note in site.patient_notes():
+        say(note, error=True)
     say(f"Exported {len(problems) - len(left_out)} of {len(problems)} labelled studies to {target}.")
     if left_out:
         raise typer.Exit(1)

@@ -32,7 +32,7 @@ def labs(
     site.labs.add(results, window)
     scans: dict[object, list[str]] = {}
     for study, lab in site.labs.matched(patients).items():
-        scans.setdefault((patients[study].id.casefold(), lab.day), []).append(study)
+        scans.setdefault((patients[study].id.casefold(), lab.day), []).append(site.studies.title(study))
     dated = {patient.id.casefold() for patient in patients.values() if patient.day}
     known = {patient.id.casefold() for patient in patients.values() if patient.known}
     rows = []
@@ -51,6 +51,8 @@ def labs(
         show_table(("Patient", "Date", "MELD", "Grade", "UNOS MELD", "Scans"), rows)
     if len(dated) < len({patient.id.casefold() for patient in patients.values()}):
         say("Scans without a known patient and date cannot be matched; list them in patients.csv.")
+    for note in site.patient_notes():
+        say(note, error=True)
     for problem in problems[:MAX_PROBLEMS_SHOWN]:
         say(problem, error=True)
     if problems:

@@ -1,13 +1,19 @@
 """ctlabel train and models."""
 
 import threading
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ctlabel.cli.common import Options, Studies, parse_pairs, progress_bar, say, show_table
+from ctlabel.cli.common import Approved, Options, Studies, parse_pairs, progress_bar, say, show_table
 from ctlabel.errors import Refusal
+
+if TYPE_CHECKING:
+    from ctlabel.pipelines.common.pipeline import Pipeline
+    from ctlabel.store.site import Site
 
 
 def train(
@@ -18,6 +24,12 @@ def train(
     structure: Annotated[
         list[str] | None, typer.Option(help="For a new model of several structures, each of them.")
     ] = None,
+    teacher: Annotated[
+        str, typer.Option(metavar="MODEL", help="Also learn from its answers on unlabelled scans.")
+    ] = "",
+    workers: Annotated[int | None, typer.Option(min=1, max=256, help="Local processes for the teacher.")] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler for the teacher.")] = None,
+    approved: Approved = False,
 ) -> None:
     """Train a model from the labels, and serve it if it does better. An interrupted run is resumed.
 
@@ -33,21 +45,45 @@ def train(
         if distributed.rank():
             follow()
         else:
-            _lead(model, studies, given, structure or [])
+            _lead(model, studies, given, structure or [], _Teacher(teacher, workers, scheduler), approved)
 
 
-def _lead(model: str, studies: str, given: dict[str, object], structures: list[str]) -> None:
-    from ctlabel.engine.registry import pipeline_to_train
+@dataclass(frozen=True)
+class _Teacher:
+    name: str
+    workers: int | None
+    scheduler: str | None
+
+    def label_for(self, site: "Site", student: "Pipeline") -> None:
+        from ctlabel.engine.cluster import on_dask
+        from ctlabel.engine.teaching import Answers
+
+        answers = Answers.of(site, student, self.name)
+        with progress_bar() as bar:
+            task = bar.add_task(f"Asking {self.name}")
+            runner = partial(on_dask, workers=self.workers, scheduler=self.scheduler)
+            tally = answers.ask(runner, lambda done, total: bar.update(task, completed=done, total=total))
+        say(f"{self.name} on {tally} {answers.plan.output / 'summary.csv'} has each one's result or problem.")
+
+
+def _lead(
+    model: str, studies: str, given: dict[str, object], structures: list[str], teacher: _Teacher, approved: bool
+) -> None:
+    from ctlabel.engine.registry import pipeline_named, pipeline_to_train
     from ctlabel.engine.training import carry_out, run_to_do
     from ctlabel.learning.runs import Runs
     from ctlabel.store.site import Site
 
     site = Site(studies)
     site.refresh_if_reachable()
-    pipeline = pipeline_to_train(site, model, structures)
+    taught = pipeline_named(teacher.name, site).labels if teacher.name else ()
+    pipeline = pipeline_to_train(site, model, structures, taught)
+    if teacher.name:
+        teacher.label_for(site, pipeline)
     runs, finished = Runs(site), threading.Event()
     with runs.exclusively(), progress_bar() as bar:
-        run, task = run_to_do(site, pipeline, given), bar.add_task(f"Training {pipeline.name}", total=1)
+        run = run_to_do(site, pipeline, given, teacher=teacher.name, approved=approved)
+        task = bar.add_task(f"Training {pipeline.name}", total=1)
 
         def follow() -> None:
             while not finished.wait(1):
@@ -85,7 +121,7 @@ def models(
         learner = trained_pipeline(model, site).learner
         say(f"{learner.name} now serves version {versions.roll_back(learner, to)}.")
         return
-    rows = []
+    rows: list[tuple[object, ...]] = []
     for pipeline in [trained_pipeline(model, site)] if model else trained_pipelines(site):
         served = versions.served(pipeline.name)
         rows.append(
@@ -110,6 +146,8 @@ def models(
                     v.record["verdict"],
                 )
             )
+    for name, tool in () if model else site.definitions.tools().items():
+        rows.append((name, "", "yes", f"{datetime.fromtimestamp(tool.added):%Y-%m-%d %H:%M} from {tool.title}", "", ""))
     show_table(("Model", "Version", "Served", "Made", "Studies", "Scores when made"), rows)
     scores = [
         (v.number, s["study"], "corrected" if s["corrected"] else "accepted", f"{s['before']:.4f}", f"{s['after']:.4f}")

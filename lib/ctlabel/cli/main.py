@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from ctlabel.cli import cohorts, evaluating, labels, labs, learning, predicting, serving, upkeep
+from ctlabel.cli import cohorts, evaluating, labels, labs, learning, predicting, serving, sharing, team, upkeep
 from ctlabel.cli.common import say
 from ctlabel.errors import Refusal
 
@@ -27,8 +27,13 @@ app.command("export")(labels.export_labels)
 app.command("add-structure")(labels.add_structure)
 app.command()(learning.train)
 app.command()(learning.models)
+app.command("add-model")(sharing.add_model)
+app.command("remove-model")(sharing.remove_model)
+app.command("export-model")(sharing.export_model)
 app.command()(evaluating.evaluate)
 app.command()(cohorts.report)
+app.add_typer(team.users, name="users")
+app.command()(team.cohort)
 app.command()(labs.labs)
 app.command()(upkeep.backup)
 app.command()(upkeep.restore)

@@ -6,13 +6,13 @@ from typing import Annotated, Any
 
 import typer
 
-from ctlabel.cli.common import Model, Options, parse_pairs, say
+from ctlabel.cli.common import Model, Options, parse_pairs, say, showing_progress
 from ctlabel.errors import Refusal
 
 
 def predict(
     model: Model,
-    scan: Annotated[Path, typer.Argument(metavar="INPUT", help="An image file or a DICOM folder.")],
+    scan: Annotated[Path, typer.Argument(metavar="INPUT", help="An image file, or a DICOM folder or zip archive.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The label map; a .json is written beside it.")],
     point: Annotated[list[str] | None, typer.Option(metavar="I,J,K", help="A click inside, as voxel indices.")] = None,
     background: Annotated[list[str] | None, typer.Option(metavar="I,J,K", help="A click outside.")] = None,
@@ -20,8 +20,13 @@ def predict(
     previous: Annotated[Path | None, typer.Option(metavar="MASK", help="For prompt: the segment to correct.")] = None,
     series: Annotated[str | None, typer.Option(help="UID, number or description, if the folder has several.")] = None,
     studies: Annotated[str | None, typer.Option("--studies", "-s", help="Use this site's retrained models.")] = None,
-    preview: Annotated[Path | None, typer.Option(metavar="PNG", help="Also write a three-plane overlay.")] = None,
+    preview: Annotated[
+        Path | None, typer.Option(metavar="PNG", help="Also write an overlay with every finding.")
+    ] = None,
     option: Options = None,
+    layout: Annotated[
+        str | None, typer.Option("--format", help="For a .dcm file: seg or rtstruct.", show_default="by its name")
+    ] = None,
 ) -> None:
     """Run a model on one scan. The model `saved` gives its label as last submitted."""
     from ctlabel.engine.api import predict as run
@@ -31,25 +36,30 @@ def predict(
 
     if not is_seg(output) and not is_markups(output):
         output_extension(output)
+    if layout and (layout not in ("seg", "rtstruct") or not is_seg(output)):
+        raise Refusal(
+            "--format is seg or rtstruct, for an output that ends in .dcm; other formats go by their extension."
+        )
     if preview and preview.suffix.lower() != ".png":
         raise Refusal(f"--preview writes a PNG, but was given {preview.name}.")
     a_point = "A point is three whole voxel indices such as 310,365,89"
     points, background_points = _indices(point, 3, a_point), _indices(background, 3, a_point)
     boxes = _indices(box, 6, "A box is the voxel indices of two corners, such as 300,355,89,330,380,89")
-    result = run(
-        model,
-        scan,
-        points,
-        background_points=background_points,
-        boxes=boxes,
-        previous=read_image(previous) if previous else None,
-        series=series,
-        studies=studies,
-        options=parse_pairs(option),
-    )
+    with showing_progress():
+        result = run(
+            model,
+            scan,
+            points,
+            background_points=background_points,
+            boxes=boxes,
+            previous=read_image(previous) if previous else None,
+            series=series,
+            studies=studies,
+            options=parse_pairs(option),
+        )
     if preview:
         result.preview(preview)
-    result.save(output)
+    result.save(output, rtstruct=layout == "rtstruct" if layout else None)
     for line in (
         *map(_in_words, result.findings),
         *result.notes,

@@ -1,93 +1,80 @@
-"""Recognising what `ctlabel import` was pointed at, and running an export."""
+"""Recognising what `ctlabel import` was pointed at."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
-from ctlabel.catalog.names import name_key
-from ctlabel.catalog.structures import BOXES
-from ctlabel.datasets import binary_masks, ct_lymph_nodes, dicom, luna16, monai_label, nnunet
+import numpy as np
+
+from ctlabel.datasets import binary_masks, ct_lymph_nodes, dicom, luna16, mask_folders, monai_label, nnunet
 from ctlabel.datasets.cases import LabelledCase
-from ctlabel.errors import NotFound, Refusal, TooLarge
-from ctlabel.files import write_text
+from ctlabel.errors import NotFound, Refusal
 from ctlabel.imaging.formats import split_extension
-from ctlabel.imaging.label_files import MAX_SEGMENTS, has_layers, read_segments
+from ctlabel.imaging.image_files import read_header, read_voxels
+from ctlabel.imaging.label_files import MAX_SEGMENTS, Segments, Unnamed, has_layers, read_segments
 from ctlabel.imaging.reading import visible_files
-from ctlabel.store.checking import stranded_labels
-from ctlabel.store.site import Site
-from ctlabel.store.study_ids import file_names
-
-EXPORTERS = {"monailabel": monai_label.export, "nnunet": nnunet.export, "seg": dicom.export}
+from ctlabel.imaging.selection import Selection
+from ctlabel.imaging.volume import Volume
+from ctlabel.store.overlaps import Form
 
 
-def find_cases(source: Path, study: str | None, names: Mapping[int, str] | None) -> list[LabelledCase]:
+def find_cases(
+    source: Path, study: str | None, names: Mapping[int, str] | None, selection: Selection | None = None
+) -> list[LabelledCase]:
     if not source.exists():
         raise NotFound(f"{source} does not exist.")
-    if split_extension(source)[1]:
+    if split_extension(source)[1] and source.is_file():
         return [_label_file(source, study, names)]
-    if source.is_file():
-        cases = list(dicom.find_cases([source], study, names))
-    elif (source / "dataset.json").exists():
-        cases = list(nnunet.find_cases(source, names))
-    elif (source / monai_label.FINAL).is_dir():
-        cases = list(monai_label.find_cases(source, names))
-    elif luna16.annotation_file(source):
-        cases = list(luna16.find_cases(source))
-    else:
-        files = sorted(visible_files(source))
-        cases = [*ct_lymph_nodes.find_cases(files), *binary_masks.find_cases(files)]
-    if source.is_dir() and not cases:
-        cases = [_label_file(path, None, names) for path in sorted(source.glob("[!.]*")) if split_extension(path)[1]]
-        cases += dicom.find_cases(sorted(visible_files(source)), study, names)
+    files = [source] if source.is_file() else sorted(visible_files(source))
+    cases = _data_set(source, files, study, names) if source.is_dir() else []
+    if study and (len(cases) > 1 or any(case.image for case in cases)):
+        raise Refusal(f"{source} is a data set that brings its own scans, so --study does not apply; leave it out.")
+    if not cases:
+        labels = [path for path in files if path.parent == source and split_extension(path)[1] and not _is_scan(path)]
+        if study and not names and len(labels) > 1:
+            cases = [LabelledCase(study, None, source.name, partial(mask_folders.read_masks, labels), form="exact")]
+        elif study and len(labels) > 1:
+            raise Refusal(
+                f"{source} has {len(labels)} label files, and --names cannot fit them all; import each alone."
+            )
+        else:
+            cases = [_label_file(path, study, names) for path in labels]
+        cases += dicom.find_cases(files, study, names, selection or Selection())
     if not cases:
         raise Refusal(
             f"{source} holds no labels in a known layout: label files, SEG, RTSTRUCT, MONAI Label, nnU-Net, "
-            "LUNA16, CT Lymph Nodes, LNQ2023, ImageCAS or ASOCA."
+            "TotalSegmentator, LUNA16, CT Lymph Nodes, LNQ2023, ImageCAS or ASOCA. Scans need no import."
         )
     return cases
 
 
-def export_labels(
-    site: Site, layout: str, folder: Path, structures: Sequence[str] = (), limit: int | None = None
-) -> Iterator[tuple[str, str]]:
-    """Yields each labelled study with the reason why it was left out, or an empty one."""
-    if layout not in EXPORTERS:
-        raise Refusal(f"There is no format {layout!r}; choose {', '.join(EXPORTERS)}.")
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise Refusal(f"{folder} is not empty; export into a new folder, so that nothing is overwritten.")
-    if folder.resolve().is_relative_to(site.folder) and not folder.resolve().is_relative_to(site.state):
-        raise Refusal(f"{folder} is inside the studies folder, where the copies would be listed as new studies.")
-    site.refresh_if_reachable()
-    current, catalog = site.labels.all_current(), site.definitions.structures()
-    stored = {name: name for revisions in current.values() for name in revisions}
-    if not stored:
-        raise Refusal(" ".join([f"{site.location} has no labels to export.", *stranded_labels(site.labels)]))
-    by_key, names = {name_key(name): name for name in stored}, file_names(current)
-    asked = {name: stored.get(name) or by_key.get(name_key(catalog.standard_name(name))) for name in structures}
-    if unknown := [name for name, found in asked.items() if found is None]:
-        raise Refusal(f"No study has a label of {unknown[0]!r}; there are labels of {', '.join(stored)}.")
-    chosen = set(filter(None, asked.values())) or set(stored)
-    boxed = {study: revisions for study, revisions in current.items() if BOXES in revisions.keys() & chosen}
-    for study, revisions in boxed.items():
-        write_text(folder / "labels" / "boxes" / f"{names[study]}.mrk.json", revisions[BOXES].boxes or "")
-    chosen -= {BOXES}
-    if len(chosen) > MAX_SEGMENTS:
-        raise TooLarge(
-            f"There are {len(chosen)} structures, and a label map holds {MAX_SEGMENTS}; choose with --structure."
-        )
-    outlined = sorted(study for study, revisions in current.items() if revisions.keys() & chosen)
-    written = EXPORTERS[layout](
-        site, {study: names[study] for study in outlined[: limit or None]}, sorted(chosen), folder
-    )
-    return chain(((study, "") for study in boxed), written)
+def _data_set(
+    folder: Path, files: list[Path], study: str | None, names: Mapping[int, str] | None
+) -> list[LabelledCase]:
+    if (folder / "dataset.json").exists():
+        return list(nnunet.find_cases(folder, names))
+    if (folder / monai_label.FINAL).is_dir():
+        return list(monai_label.find_cases(folder, names))
+    if luna16.annotation_file(folder):
+        return list(luna16.find_cases(folder))
+    return [*ct_lymph_nodes.find_cases(files), *binary_masks.find_cases(files), *mask_folders.find_cases(files, study)]
+
+
+def _is_scan(path: Path) -> bool:
+    """A scan has negative values, or more different ones than a label can have. A damaged file is named later."""
+    try:
+        voxels = read_voxels(path, read_header(path, path.name), path.name)[::2, ::4, ::4]
+    except Refusal:
+        return False
+    return bool(voxels.min() < -100 or (voxels.max() > 255 and len(np.unique(voxels)) > MAX_SEGMENTS / 4))
 
 
 def _label_file(path: Path, study: str | None, names: Mapping[int, str] | None) -> LabelledCase:
-    name = study or split_extension(path)[0]
-    return LabelledCase(
-        name,
-        None,
-        path.name,
-        lambda volume: read_segments(path, volume.stored_grid, names, path.name),
-        form="layers" if has_layers(path) else "flat",
-    )
+    def read(volume: Volume) -> Segments:
+        try:
+            return read_segments(path, volume.stored_grid, names, path.name)
+        except Unnamed as unnamed:
+            raise Refusal(f"{unnamed} Give them with --names.") from unnamed
+
+    form: Form = "layers" if has_layers(path) else "flat"
+    return LabelledCase(study or split_extension(path)[0], None, path.name, read, form=form)

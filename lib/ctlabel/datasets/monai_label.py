@@ -2,13 +2,13 @@
 
 import json
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ctlabel.catalog.structures import in_drawing_order
 from ctlabel.datasets.cases import LabelledCase, import_cases
+from ctlabel.datasets.exporting import Chosen
 from ctlabel.datasets.json_files import read_json_object
 from ctlabel.errors import Refusal
 from ctlabel.files import write_text
@@ -56,17 +56,12 @@ def read_in(site: Site) -> None:
                 site.index.change("INSERT OR REPLACE INTO imported_files VALUES (?, ?)", path.name, file_stamp(path))
 
 
-def export(
-    site: Site, studies: Mapping[str, str], structures: Sequence[str], folder: Path
-) -> Iterator[tuple[str, str]]:
-    """Yields each study with its problem, if any. A structure has the same value in every file."""
-    names, objects = in_drawing_order(structures), {}
-    for study, file_name in studies.items():
+def export(site: Site, studies: Chosen, folder: Path) -> Iterator[tuple[str, str]]:
+    """Write MONAI Label's layout, in which a structure has the same value in every file."""
+    names, objects = studies.structures, {}
+    for study, file_name in studies.file_names.items():
         try:
-            volume = site.studies.volume(study, keep=False)
-            masks = {name: base.mask for name, base in site.saved(study, names).items()}
-            if not masks:
-                raise Refusal("its image was replaced after it was labelled.")
+            volume, masks = studies.read(site, study)
         except Refusal as refusal:
             yield study, str(refusal)
             continue
@@ -74,7 +69,7 @@ def export(
         write_image(volume.image(), folder / name)
         write_masks({**dict.fromkeys(names, EMPTY), **masks}, volume.stored_grid, folder / FINAL / name)
         label_info = [{"name": structure, "idx": value} for value, structure in enumerate(names, 1)]
-        annotated = {structure: r.kind for structure, r in site.labels.current(study).items() if structure in names}
+        annotated = {structure: revision.kind for structure, revision in studies.labels[study].items()}
         final = {"ext": ".nii.gz", "info": {"label_info": label_info, "annotated": annotated, "name": name}}
         objects[file_name] = {
             "image": {"ext": ".nii.gz", "info": {"name": name, "study": study}},

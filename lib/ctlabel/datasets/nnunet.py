@@ -1,42 +1,47 @@
 """The nnU-Net and Decathlon layout: dataset.json, imagesTr and labelsTr."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
-from ctlabel.catalog.structures import in_drawing_order
-from ctlabel.datasets.cases import LabelledCase
+from ctlabel.catalog.names import name_key
+from ctlabel.catalog.structures import BUILT_IN, with_parts_joined
+from ctlabel.datasets.cases import Drawing, LabelledCase
+from ctlabel.datasets.exporting import Chosen
 from ctlabel.datasets.json_files import read_json_object
 from ctlabel.errors import Refusal
 from ctlabel.files import write_text
 from ctlabel.imaging.formats import split_extension
-from ctlabel.imaging.label_files import Names, Segments, read_segments
+from ctlabel.imaging.label_files import checked_name, read_regions
+from ctlabel.imaging.mask import EMPTY
 from ctlabel.imaging.volume import Volume
 from ctlabel.imaging.writing import write_image, write_masks
 from ctlabel.store.site import Site
 
+IGNORE = "ignore"
 
-def find_cases(folder: Path, names: Names | None) -> Iterator[LabelledCase]:
-    names = names or _names_in(folder / "dataset.json")
+
+def find_cases(folder: Path, names: Mapping[int, str] | None) -> Iterator[LabelledCase]:
+    given = {name: [value for value in names if names[value] == name] for name in names.values()} if names else {}
+    regions = with_tumours_in_liver(given) or values_by_name(folder / "dataset.json")
     images = {
         split_extension(path)[0]: path for path in (folder / "imagesTr").glob("[!.]*") if split_extension(path)[1]
     }
     for path in sorted(path for path in (folder / "labelsTr").glob("[!.]*") if split_extension(path)[1]):
         name = split_extension(path)[0]
         image = images.get(f"{name}_0000") or images.get(name) or folder / "imagesTr" / path.name
-        yield LabelledCase(name, image, path.name, partial(_read, path, names), searched_whole=True)
+        yield LabelledCase(name, image, path.name, partial(_read, path, regions), searched_whole=True)
 
 
-def export(
-    site: Site, studies: Mapping[str, str], structures: Sequence[str], folder: Path
-) -> Iterator[tuple[str, str]]:
-    """Yields each study with its problem, if any. To nnU-Net, 0 is background, so a study needs every structure."""
-    names, count = in_drawing_order(structures), 0
-    for study, file_name in studies.items():
+def export(site: Site, studies: Chosen, folder: Path) -> Iterator[tuple[str, str]]:
+    """Write nnU-Net's layout. To nnU-Net, 0 is background, so a study needs every structure."""
+    names, count = studies.structures, 0
+    for study, file_name in studies.file_names.items():
         try:
-            volume = site.studies.volume(study, keep=False)
-            masks = {name: base.mask for name, base in site.saved(study, names).items() if base.coverage == "whole"}
+            volume, masks = studies.read(site, study)
+            masks = {name: mask for name, mask in masks.items() if studies.labels[study][name].coverage == "whole"}
             if missing := [name for name in names if name not in masks]:
                 raise Refusal(f"it has no complete label of {', '.join(missing)}; choose fewer with --structure.")
         except Refusal as refusal:
@@ -51,15 +56,37 @@ def export(
     write_text(folder / "dataset.json", json.dumps(description, indent=2))
 
 
-def _names_in(path: Path) -> dict[int, str]:
-    """nnU-Net maps names to values; the Decathlon maps values to names."""
+def values_by_name(path: Path) -> dict[str, list[int]]:
+    """Read the labels of a dataset.json. nnU-Net maps names to values or regions; the Decathlon, values to names."""
     labels = read_json_object(path).get("labels")
     try:
-        pairs = [(k, v) if str(k).isdigit() and isinstance(v, str) else (v, k) for k, v in labels.items()]  # type: ignore[union-attr]
-        return {int(value): name for value, name in pairs if int(value)}
+        pairs = [(v, k) if str(k).isdigit() and isinstance(v, str) else (k, v) for k, v in labels.items()]  # type: ignore[union-attr]
+        regions = {name: [int(one) for one in (value if isinstance(value, list) else [value])] for name, value in pairs}
     except (AttributeError, TypeError, ValueError) as error:
-        raise Refusal(f"{path} must give one value for each name under 'labels'; or pass --names.") from error
+        raise Refusal(
+            f"{path} must give a value or a list of values for each name under 'labels'; or pass --names."
+        ) from error
+    return with_tumours_in_liver({name: values for name, values in regions.items() if any(values)})
 
 
-def _read(path: Path, names: Names, volume: Volume) -> Segments:
-    return read_segments(path, volume.stored_grid, names, path.name)
+def with_tumours_in_liver(regions: Mapping[str, list[int]]) -> dict[str, list[int]]:
+    """Add a liver's tumours to it. A flat label cuts them out, and one at the surface leaves no hole to tell by."""
+    livers = [name for name in regions if BUILT_IN.standard_name(name) == "liver"]
+    organ = "(liver|hepatic)" + "?" * (len(regions.keys() - {IGNORE}) == 2)
+    tumours = [name for name in regions if re.fullmatch(organ + "(cancer|tumou?r|lesion|mass)s?", name_key(name))]
+    extra = [value for name in tumours for value in regions[name]]
+    return {name: values + extra * (name in livers) for name, values in regions.items()}
+
+
+def _read(path: Path, regions: Mapping[str, list[int]], volume: Volume) -> Drawing:
+    segments = read_regions(path, volume.stored_grid, by_standard_name(regions, path.name), path.name)
+    unknown = segments.pop(IGNORE, EMPTY)
+    return Drawing(segments, ["its `ignore` voxels count neither way"] * bool(unknown), unknown)
+
+
+def by_standard_name(regions: Mapping[str, list[int]], source: str) -> dict[str, list[int]]:
+    """Give each structure its name in the catalog. Lobes become their lung."""
+    names, joined = with_parts_joined(regions), dict[str, list[int]]()
+    for given, values in regions.items():
+        joined.setdefault(checked_name(names.get(given, given), source), []).extend(values)
+    return joined

@@ -11,12 +11,13 @@ from filelock import FileLock, Timeout
 
 from ctlabel.engine.batch_job import Plan, opened
 from ctlabel.engine.engine import Engine
-from ctlabel.engine.registry import pipeline_named
+from ctlabel.engine.registry import SAVED, pipeline_named
 from ctlabel.errors import Busy, NotFound, Refusal
 from ctlabel.files import write_text
 from ctlabel.pipelines.common.options import parse_options
 from ctlabel.reports.batch_tables import write_batch_tables
 from ctlabel.store.folder_source import BATCH_FOLDER
+from ctlabel.store.patients import TABLE_NAME, patients_of
 from ctlabel.store.site import Site
 from ctlabel.store.sources import Study
 
@@ -41,11 +42,18 @@ def plan_batch(
     model: str, scans: str | Site, output: Path, site: Site | None, options: Mapping[str, Any]
 ) -> tuple[Plan, Site]:
     """Also returns where the scans are listed. An input folder is only read: its index is kept with the output."""
-    pipeline, engine, output = pipeline_named(model, site), Engine(site), output.resolve()
-    if pipeline.kind == "deepgrow":
-        raise Refusal(f"{model} needs clicks, so it cannot run in a batch.")
-    chosen = parse_options(pipeline.options, options, model)
-    engine.check_ready(pipeline, engine.served(pipeline))
+    engine, output = Engine(site), output.resolve()
+    if model == SAVED:
+        if site is None:
+            raise Refusal("The model saved needs --studies, the folder whose labels it reads.")
+        chosen, versions = parse_options((), options, model), {}
+    else:
+        pipeline = pipeline_named(model, site)
+        if pipeline.kind == "deepgrow":
+            raise Refusal(f"{model} needs clicks, so it cannot run in a batch.")
+        model, chosen = pipeline.name, parse_options(pipeline.options, options, model)
+        engine.check_ready(pipeline, engine.served(pipeline))
+        versions = engine.versions_behind(pipeline)
     if output.exists() and not (output / BATCH_FOLDER).is_dir() and (output.is_file() or any(output.glob("[!.]*"))):
         raise Refusal(f"{output} is not empty; choose a new folder, so that nothing is overwritten.")
     if isinstance(scans, str):
@@ -60,7 +68,7 @@ def plan_batch(
             )  # as open as the output, for other accounts' workers
             scans = Site(folder, output / BATCH_FOLDER)
     place, own = (scans.location, str(scans.state)), (site.location, str(site.state)) if site else None
-    return Plan(pipeline.name, chosen, engine.versions_behind(pipeline), place, own, output), scans
+    return Plan(model, chosen, versions, place, own, output), scans
 
 
 def run_batch(plan: Plan, studies: Sequence[Study], runner: Runner, tick: Callable[[int, int], None]) -> Tally:
@@ -72,7 +80,13 @@ def run_batch(plan: Plan, studies: Sequence[Study], runner: Runner, tick: Callab
         raise Busy(f"Another batch is writing to {plan.output}.") from error
     with lock:
         plan, notes = _as_begun(plan)
-        waiting = [study for study in studies if (record := plan.record_of(study)) is None or record.status == "failed"]
+        # Saved labels change between runs, and are quick to write again.
+        waiting = [
+            study
+            for study in studies
+            if plan.model == SAVED or (record := plan.record_of(study)) is None or record.status == "failed"
+        ]
+        listed_patients = patients_of(studies, opened(plan.scans).folder / TABLE_NAME)
         ran, earlier = 0, len(studies) - len(waiting)
         try:
             tick(earlier, len(studies))
@@ -80,8 +94,8 @@ def run_batch(plan: Plan, studies: Sequence[Study], runner: Runner, tick: Callab
                 tick(earlier + ran, len(studies))
         finally:
             site = opened(plan.site) if plan.site else None
-            labels, catalog = pipeline_named(plan.model, site).labels, Engine(site).catalog()
-            statuses = write_batch_tables(plan.output, labels, lambda: _outcomes(plan, studies), catalog)
+            about = {study.id: (*listed_patients[study.id].cells(), study.description) for study in studies}
+            statuses = write_batch_tables(plan.output, lambda: _outcomes(plan, studies), about, Engine(site).catalog())
         return Tally(statuses, ran, notes)
 
 

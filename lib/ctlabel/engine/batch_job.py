@@ -11,9 +11,9 @@ from typing import Any, Literal
 
 from ctlabel import __version__
 from ctlabel.engine.engine import Engine
-from ctlabel.engine.registry import pipeline_named
+from ctlabel.engine.registry import SAVED, pipeline_named
 from ctlabel.engine.result import Result, summary_path
-from ctlabel.errors import Incomplete, Refusal, Unavailable
+from ctlabel.errors import Incomplete, Refusal, ToolFailed, Unavailable
 from ctlabel.files import write_text
 from ctlabel.store.folder_source import BATCH_FOLDER
 from ctlabel.store.site import Site
@@ -80,12 +80,21 @@ def label_scan(plan: Plan, study: Study, also: Callable[[str, Result], None] | N
     scans, site = opened(plan.scans), opened(plan.site) if plan.site else None
     try:
         volume, known = scans.studies.read(study), study.id if site is scans else None
-        if site and not known and pipeline_named(plan.model, site).needs:
+        if site and not known and (plan.model == SAVED or pipeline_named(plan.model, site).needs):
             known = site.studies.matching(volume)
-        result = Engine(site, plan.versions).run(plan.model, volume, study=known, options=plan.options)
+        engine = Engine(site, plan.versions)
+        if site and plan.model == SAVED:
+            bases = {
+                name: site.as_base(label) for name, label in site.labels.current_on_scan(volume.fingerprint).items()
+            }
+            result = engine.saved(known or study.id, volume, bases, list(site.labels.scan_counts()))
+        else:
+            result = engine.run(plan.model, volume, study=known, options=plan.options)
     except Refusal as refusal:
         record = Record(
-            study.stamp, "failed" if isinstance(refusal, Unavailable | Incomplete) else "refused", str(refusal)
+            study.stamp,
+            "failed" if isinstance(refusal, Unavailable | Incomplete | ToolFailed) else "refused",
+            str(refusal),
         )
     except Exception as error:
         logging.getLogger(__name__).exception("%s failed", study.id)

@@ -3,24 +3,28 @@
 import contextlib
 import threading
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from cachetools import LRUCache
 
 from ctlabel import __version__
-from ctlabel.catalog.structures import BUILT_IN, Structures
+from ctlabel.catalog.structures import BUILT_IN, BY_NAME, Structures
 from ctlabel.engine.given_prompts import Points, upright_points
-from ctlabel.engine.registry import PIPELINES, SAVED, pipeline_named, suppliers_of
-from ctlabel.engine.result import Result, Source, findings_of
-from ctlabel.errors import Damaged, NotFound, Refusal, Unavailable
+from ctlabel.engine.registry import PIPELINES, SAVED, describer_of, outside_pipelines, pipeline_named, suppliers_of
+from ctlabel.engine.result import Result, Source, combined
+from ctlabel.errors import Damaged, NotFound, Refusal, ToolFailed, Unavailable
+from ctlabel.imaging.hounsfield import check_unclipped
 from ctlabel.imaging.mask import EMPTY, Mask, flatten, visible_parts
+from ctlabel.imaging.measuring import measure
 from ctlabel.imaging.volume import Volume
 from ctlabel.learning.promotion import HeldOutScore, mean_scores
 from ctlabel.learning.versions import SHIPPED, Versions, load_weights
 from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.options import parse_options
-from ctlabel.pipelines.common.pipeline import Case, Pipeline
+from ctlabel.pipelines.common.pipeline import Case, Pipeline, describe_lesion
+from ctlabel.pipelines.common.straightening import in_physical_space, placed, straightened
 from ctlabel.store.bases import Base
 from ctlabel.store.revisions import Revision
 from ctlabel.store.site import Site
@@ -58,36 +62,88 @@ class Engine:
         chosen = parse_options(pipeline.options, options or {}, model)
         if pipeline.kind != "deepgrow" and (len(points) or len(background_points)):
             raise Refusal(f"{model} takes no points; it labels the whole scan.")
-        clicks, background = upright_points(points, volume), upright_points(background_points, volume)
-        number = self.served(pipeline) if version is None else version
+        try:
+            if pipeline.parts:
+                return self._run_parts(pipeline, volume, study, chosen)
+            clicks, background = upright_points(points, volume), upright_points(background_points, volume)
+            return self._run(pipeline, Case(volume, {}, clicks, background, previous), study, chosen, version)
+        except Refusal as refusal:
+            # What is odd about the scan may be the true cause.
+            if type(refusal) is Refusal and (notes := [note for note in volume.oddities if note not in str(refusal)]):
+                raise Refusal(" ".join([str(refusal), *notes])) from refusal
+            raise
+
+    def _run(
+        self, pipeline: Pipeline, case: Case, study: str | None, options: Mapping[str, Any], version: int | None
+    ) -> Result:
+        volume, number = case.volume, self.served(pipeline) if version is None else version
         self.check_ready(pipeline, number)
-        weights = None if pipeline.is_classical(chosen) else self.weights(pipeline, number)
-        outcome = pipeline.predict(
-            Case(volume, self.structures(pipeline, volume, study), clicks, background, previous), weights, chosen
+        check_unclipped(volume.hu, volume.name)
+        weights = None if pipeline.is_classical(options) else self.weights(pipeline, number)
+        outcome = in_physical_space(
+            lambda straight: pipeline.predict(straight, weights, options),
+            replace(case, structures=self.structures(pipeline, volume, study)),
         )
         source: Source = "classical" if weights is None else "shipped" if number == SHIPPED else "site"
-        validation = pipeline.validation(source) if source == "classical" else self.validation(pipeline, number)
-        name = f"classical-{__version__}" if source == "classical" else _version_name(number)
+        source = "outside" if pipeline.fixed_version else source
         result = Result(
             pipeline.name,
-            name,
+            f"classical-{__version__}" if source == "classical" else _version_name(pipeline, number),
             source,
             pipeline.labels,
             outcome.findings,
-            outcome.notes,
-            validation,
+            [*volume.notes, *outcome.notes],
+            pipeline.validation(source) if source == "classical" else self.validation(pipeline, number),
             volume,
             outcome.labels,
             outcome.overlapping,
         )
-        if pipeline.are_defaults(chosen):
+        if pipeline.are_defaults(options):
             self.keep_at_hand(result)
         return result
 
+    def _run_parts(self, pipeline: Pipeline, volume: Volume, study: str | None, options: Mapping[str, Any]) -> Result:
+        """Run each part of a combination. One that refuses the scan becomes a note, unless all do."""
+        results, refusals = [], {}
+        for part in pipeline.parts:
+            own = {option.name: options[option.name] for option in part.options if option.name in options}
+            try:
+                # Only the masks are kept, as each label map is as large as the scan.
+                results.append(self.run(part.name, volume, study=study, options=own).as_part())
+            except (Unavailable, Damaged):
+                raise
+            except Refusal as refusal:
+                refusals[part.name] = refusal
+        if not results:
+            raise next(iter(refusals.values()))
+        notes = [f"{name} was left out: {refusal}" for name, refusal in refusals.items()]
+        return combined(pipeline.name, pipeline.labels, results, notes)
+
+    def findings(
+        self, name: str, mask: Mask, volume: Volume, study: str | None, *, wait: bool = False
+    ) -> list[dict[str, Any]]:
+        """Measure a structure that anyone drew. An organ is one finding, and each lesion is its own.
+
+        A nodule's side needs the lungs. Unless `wait` is set, it is given only if they are at hand.
+        """
+        if not self.catalog().is_lesion(name):
+            whole = volume.straightened_mask(mask)
+            return [placed({"label": name, **measure(whole, volume.straight)}, volume)] if mask else []
+        describer, structures = describer_of(name), dict[str, Mask | None]()
+        if describer and mask:
+            for other in describer.uses:
+                structures[other] = self._at_hand(other, describer, volume, study)
+                if structures[other] is None and wait and not suppliers_of(other, describer, self.site)[0].is_slow:
+                    with contextlib.suppress(Refusal):
+                        structures[other] = self._drawn(other, describer, volume, study)[other]
+        case = straightened(Case(volume, _filled(structures, volume)))
+        describe = describer.describe if describer else describe_lesion
+        return [placed(describe(name, one, case), volume) for one in volume.straightened_mask(mask).pieces()]
+
     def keep_at_hand(self, result: Result) -> None:
         """For the models that need its structures. It must be of the default options."""
-        if result.model in _SUPPLIERS:
-            masks = result.masks()
+        if result.model in _SUPPLIERS or result.source == "outside":
+            masks = {name: mask for name, mask in result.masks().items() if name in BY_NAME}
             with self._supplied_lock:
                 self._supplied[result.volume.fingerprint, result.volume.grid, result.model, result.version] = masks
 
@@ -105,11 +161,12 @@ class Engine:
         A note names what its label map hides, unless the caller says that it will keep the overlaps.
         """
         if not bases:
-            raise NotFound(f"Nothing has been submitted for {study} yet; run a model to get a first label.")
+            title = self.site.studies.title(study) if self.site else study
+            raise NotFound(f"Nothing has been submitted for {title} yet; run a model to get a first label.")
         masks = {**dict.fromkeys(always, EMPTY), **{name: base.mask for name, base in bases.items()}}
-        (labels, names), catalog = flatten(masks, volume.hu.shape), self.catalog()
+        labels, names = flatten(masks, volume.hu.shape)
         findings = [
-            finding for name, base in bases.items() for finding in findings_of(name, base.mask, volume, catalog)
+            one for name, base in bases.items() for one in self.findings(name, base.mask, volume, study, wait=True)
         ]
         version = f"revision-{max(base.revision or 0 for base in bases.values())}"
         notes = [f"{name} covers only the slices that the series had then." for name, b in bases.items() if b.slices]
@@ -118,8 +175,9 @@ class Engine:
             notes.append(
                 f"Smaller structures cover parts of {', '.join(covered)} in a label map; .seg.nrrd keeps overlaps."
             )
+        makers = dict.fromkeys(bases, f"{SAVED} {version}")
         return Result(
-            SAVED, version, "saved", tuple(names), findings, notes, "As last submitted.", volume, labels, masks
+            SAVED, version, "saved", tuple(names), findings, notes, "As last submitted.", volume, labels, masks, makers
         )
 
     def catalog(self) -> Structures:
@@ -133,7 +191,7 @@ class Engine:
 
     def check_ready(self, pipeline: Pipeline, number: int) -> None:
         """A model that ships no weights refuses until the site has its own."""
-        if number == SHIPPED and pipeline.learner.shipped is None:
+        if number == SHIPPED and pipeline.is_trainable and pipeline.learner.shipped is None:
             tried = self._versions.all(pipeline.name)[-1:] if self._versions else []
             last = [f"Its last training: {version.record['verdict']}" for version in tried]
             raise Refusal(" ".join([f"{pipeline.name} has no model to serve.", pipeline.validation("shipped"), *last]))
@@ -147,25 +205,33 @@ class Engine:
 
     def structures(self, pipeline: Pipeline, volume: Volume, study: str | None) -> dict[str, np.ndarray]:
         """From a person's label where there is one, else from a model. Empty if one that it `uses` is missing."""
-        pipeline.check(volume)
+        pipeline.check(volume.straight)
         masks = {name: self._at_hand(name, pipeline, volume, study) for name in (*pipeline.needs, *pipeline.uses)}
         for name in pipeline.needs:
             if masks[name] is None:
                 drawn = self._drawn(name, pipeline, volume, study)
-                masks = {other: drawn.get(other) if mask is None else mask for other, mask in masks.items()}
-        if any(mask is None for mask in masks.values()):
-            return {}
-        return {name: mask.full(volume.hu.shape) for name, mask in masks.items() if mask is not None}
+                # A model supplies only the structures that it is asked for first, although it may draw others too.
+                source = suppliers_of(name, pipeline, self.site)[0]
+                masks |= {
+                    other: drawn.get(other)
+                    for other, mask in masks.items()
+                    if mask is None and suppliers_of(other, pipeline, self.site)[0] == source
+                }
+        return _filled(masks, volume)
 
     def versions_behind(self, pipeline: Pipeline) -> dict[str, int]:
         """The served version of this model and of each that supplies it."""
-        suppliers = [supplier for name in pipeline.needs for supplier in suppliers_of(name, pipeline)]
-        return {one.learner.name: self.served(one) for one in (pipeline, *suppliers)}
+        users = pipeline.parts or [pipeline]
+        suppliers = [
+            supplier for user in users for name in user.needs for supplier in suppliers_of(name, user, self.site)
+        ]
+        return {one.learner.name: self.served(one) for one in (*users, *suppliers)}
 
     def weights_behind(self, pipeline: Pipeline) -> list[tuple[str, int, str | None]]:
         """Identify the weights of `versions_behind`, for the key of a cache."""
+        tools = {name: tool.fixed_version for name, tool in outside_pipelines(self.site).items()} if self.site else {}
         return [
-            (model, number, self._versions.checksum(model, number) if self._versions else None)
+            (model, number, tools.get(model) or (self._versions.checksum(model, number) if self._versions else None))
             for model, number in sorted(self.versions_behind(pipeline).items())
         ]
 
@@ -175,16 +241,16 @@ class Engine:
         return {n: r for n, r in current.items() if n in (*pipeline.needs, *pipeline.uses) and r.kind != "partial"}
 
     def _drawn(self, structure: str, user: Pipeline, volume: Volume, study: str | None) -> dict[str, Mask]:
-        *preferred, default = suppliers_of(structure, user)
+        *preferred, default = suppliers_of(structure, user, self.site)
         for supplier in preferred:
             with contextlib.suppress(Refusal):
                 return self.run(supplier.name, volume, study=study).masks()
         try:
             return self.run(default.name, volume, study=study).masks()
         except Refusal as refusal:
-            if structure in user.may_lack and not isinstance(refusal, Damaged | Unavailable):
+            if structure in user.may_lack and not isinstance(refusal, Damaged | Unavailable | ToolFailed):
                 return dict.fromkeys(user.may_lack, EMPTY)
-            if not user.needs_in_view or user.needs_in_view in str(refusal):
+            if isinstance(refusal, ToolFailed) or not user.needs_in_view or user.needs_in_view in str(refusal):
                 raise
             raise Refusal(f"No {user.needs_in_view} is in view for {user.name}. {refusal}") from refusal
 
@@ -192,19 +258,23 @@ class Engine:
         revision = self.labels_behind(user, study).get(structure)
         if self.site and revision and revision.fingerprint == volume.fingerprint:
             return self.site.labels.mask(revision)
-        supplier = suppliers_of(structure, user)[0]
+        supplier = suppliers_of(structure, user, self.site)[0]
         with self._supplied_lock:
             return self._supplied.get(
-                (volume.fingerprint, volume.grid, supplier.name, _version_name(self.served(supplier))), {}
+                (volume.fingerprint, volume.grid, supplier.name, _version_name(supplier, self.served(supplier))), {}
             ).get(structure)
 
     def validation(self, pipeline: Pipeline, number: int) -> str:
         """What that version has and has not been shown to do."""
+        if pipeline.parts:
+            return " ".join(f"{part.name}: {self.validation(part, self.served(part))}" for part in pipeline.parts)
         if self._versions is None or number == SHIPPED:
             return pipeline.validation("shipped")
         record = self._versions.get(pipeline.learner.name, number).record
         if "evidence" in record:
             return f"Trained at this site. It beat chance ({record['evidence']}); it has had no outside test."
+        if "validation" in record:
+            return record["validation"]
         scores = [HeldOutScore(**score) for score in record["held_out"]]
         patients, means = len({s.patient for s in scores if s.corrected}), mean_scores(scores, corrected=True)
         scored = (
@@ -216,5 +286,11 @@ class Engine:
         return f"{made} at this site. {scored}, which also chose it; it has had no independent test."
 
 
-def _version_name(number: int) -> str:
-    return f"shipped-{__version__}" if number == SHIPPED else f"site-{number}"
+def _filled(masks: Mapping[str, Mask | None], volume: Volume) -> dict[str, np.ndarray]:
+    """Return the masks as arrays of the scan's size; none at all if one is missing."""
+    known = {name: mask for name, mask in masks.items() if mask is not None}
+    return {name: mask.full(volume.hu.shape) for name, mask in known.items()} if len(known) == len(masks) else {}
+
+
+def _version_name(pipeline: Pipeline, number: int) -> str:
+    return pipeline.fixed_version or (f"shipped-{__version__}" if number == SHIPPED else f"site-{number}")

@@ -1,6 +1,7 @@
 """Scoring a model against a site's labels."""
 
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -19,25 +20,39 @@ from ctlabel.learning.truth import truth_of
 from ctlabel.learning.versions import SHIPPED
 from ctlabel.metrics import froc, overlap
 from ctlabel.pipelines.common.pipeline import Case, Pipeline, Truth
+from ctlabel.pipelines.common.straightening import straightened
 from ctlabel.reports.evaluation import CaseScore, Evaluation
 from ctlabel.store.site import Site
 
 
 def evaluate(
-    site: Site, model: str, *, version: int | None = None, tick: Callable[[int, int], None] = lambda done, total: None
+    site: Site,
+    model: str,
+    *,
+    version: int | None = None,
+    approved: bool = False,
+    beside: Sequence[str] = (),
+    tick: Callable[[int, int], None] = lambda done, total: None,
 ) -> Evaluation:
-    """On every labelled patient that the version was not trained on. Accepted auto-labels are no reference."""
+    """Score a model on every labelled patient that neither it nor those `beside` it were trained on.
+
+    Accepted auto-labels are no reference.
+    """
     engine, pipeline = Engine(site), pipeline_named(model, site)
     number = engine.served(pipeline) if version is None else version
     engine.check_ready(pipeline, number)
     engine.weights(pipeline, number)
     patients = site.patients()
-    roles = stored_roles(site, pipeline.learner.name, {study: patient.id for study, patient in patients.items()})
-    labelled = labelled_studies(site, pipeline)
-    trained = {study for study in labelled if number != SHIPPED and roles.get(patients[study].id) == "training"}
+    labelled, trained = labelled_studies(site, pipeline, approved=approved), set[str]()
+    for one in (pipeline, *(pipeline_named(other, site) for other in beside if other != model)):
+        if (number if one is pipeline else engine.served(one)) != SHIPPED:
+            roles = stored_roles(site, one.learner.name, {study: patient.id for study, patient in patients.items()})
+            trained |= {study for study in labelled if roles.get(patients[study].id) == "training"}
     accepted = {study for study, revisions in labelled.items() if all(r.kind == "accepted" for r in revisions.values())}
     studies = sorted(labelled.keys() - trained - accepted)
-    report = Evaluation(model, "shipped" if number == SHIPPED else f"site-{number}", pipeline.froc_rates)
+    report = Evaluation(
+        model, pipeline.fixed_version or ("shipped" if number == SHIPPED else f"site-{number}"), pipeline.froc_rates
+    )
     if trained:
         report.notes.append(f"Left out {len(trained)} studies of training patients.")
     if accepted - trained:
@@ -64,11 +79,11 @@ def evaluate(
                 study,
                 patients[study].id,
                 volume,
-                truth_of(site, revisions, volume.hu.shape),
+                truth_of(site, revisions, volume, straight=True),
                 report,
             )
         except Refusal as refusal:
-            report.notes.append(f"Skipped {study}: {refusal}")
+            report.notes.append(f"Skipped {site.studies.title(study)}: {refusal}")
     if not report.cases and not report.scans:
         raise Refusal(" ".join([f"There are no labels to evaluate {model} on.", *report.notes]))
     return report
@@ -90,16 +105,19 @@ def _score_study(
     outlined = {
         name: label.mask for name, label in usable.items() if label.outlined and (label.mask.any() or not clicking)
     }
+    own_slices, volume = volume, volume.straight
     if outlined:
         rng = np.random.default_rng(0)
         lesions = [lesion for mask in outlined.values() for lesion in separate(mask)] if clicking else []
         clicks = [rng.choice(lesion.indices())[::-1] for lesion in lesions]
-        points = volume.stored_grid.to_index(volume.grid.to_lps(np.reshape(clicks, (-1, 3)))).tolist()
+        points = own_slices.stored_grid.index_of(volume.grid.to_lps(np.reshape(clicks, (-1, 3)))).tolist()
         masks = dict.fromkeys(outlined, EMPTY)
         with _as_a_miss(study, report):
-            masks = engine.run(pipeline.name, volume, study=study, points=points, version=number).masks()
+            started = time.perf_counter()
+            masks = engine.run(pipeline.name, own_slices, study=study, points=points, version=number).masks()
+            report.seconds.append(time.perf_counter() - started)
         for name, reference in outlined.items():
-            result = masks[name].full(reference.shape)
+            result = own_slices.straightened_mask(masks[name]).full(reference.shape)
             distance = overlap.hd95_mm(result, reference, volume.grid.spacing_kji)
             rates = (overlap.sensitivity(result, reference), overlap.specificity(result, reference))
             lines = overlap.centreline_dice(result, reference) if pipeline.tubular else np.nan
@@ -109,7 +127,7 @@ def _score_study(
     if usable and not clicking and BUILT_IN.is_lesion(pipeline.labels[0]):
         findings: list[dict[str, Any]] | None = []
         with _as_a_miss(study, report):
-            case = Case(volume, engine.structures(pipeline, volume, study))
+            case = straightened(Case(own_slices, engine.structures(pipeline, own_slices, study)))
             findings = pipeline.every_finding(case, engine.weights(pipeline, number))
         if findings is not None:
             marks = np.reshape([[*one["centre_lps_mm"], one["confidence"]] for one in findings], (-1, 4))

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import zipfile
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +12,13 @@ from ctlabel import __version__
 from ctlabel.engine.engine import Engine
 from ctlabel.engine.result import Result
 from ctlabel.files import replacing, trim_folder
-from ctlabel.imaging.grid import bounding_box
-from ctlabel.imaging.mask import Mask
+from ctlabel.imaging.mask import Mask, paint
 from ctlabel.imaging.volume import Volume
 from ctlabel.pipelines.common.pipeline import Pipeline
 
 MAX_BYTES = 1024**3
 _TRIM_EVERY_BYTES = MAX_BYTES // 50
+_FIELDS = ("version", "source", "findings", "notes", "validation", "drawn_by")
 
 
 class Prelabels:
@@ -32,40 +33,43 @@ class Prelabels:
         return repr((__version__, self._engine.weights_behind(pipeline), labels))
 
     def put(self, study: str, result: Result, basis: str) -> None:
-        box, path = bounding_box(result.upright_labels) or (slice(0, 0),) * 3, self._path(result.model, study)
-        fields = {name: getattr(result, name) for name in ("version", "source", "findings", "notes", "validation")}
-        about = {"key": _key(result.volume, basis), "box": [(part.start, part.stop) for part in box], "fields": fields}
-        whole = (
-            {f"mask_{n}": result.overlapping[name].within(box) for n, name in enumerate(result.label_names)}
-            if result.overlapping
-            else {}
-        )
+        path, masks = self._path(result.model, study), result.masks()
+        about = {
+            "key": _key(result.volume, basis),
+            "boxes": {name: [(part.start, part.stop) for part in mask.box] for name, mask in masks.items()},
+            "is_flat": result.overlapping is None,
+            "fields": {name: getattr(result, name) for name in _FIELDS},
+        }
+        kept = (result.visible if result.overlapping is None else masks).items()
+        bits = {f"mask_{n}": np.packbits(mask.within(masks[name].box)) for n, (name, mask) in enumerate(kept)}
         with replacing(path, durable=False) as draft:
-            np.savez_compressed(draft, about=json.dumps(about), labels=result.upright_labels[box], **whole)
+            np.savez_compressed(draft, about=json.dumps(about), **bits)
             self._untrimmed += draft.stat().st_size
         if self._untrimmed > _TRIM_EVERY_BYTES:
             self._untrimmed = 0
             trim_folder(self._folder, max_bytes=MAX_BYTES - _TRIM_EVERY_BYTES, keep=path)
 
     def get(self, pipeline: Pipeline, study: str, volume: Volume) -> Result | None:
-        path, labels = self._path(pipeline.name, study), np.zeros(volume.hu.shape, np.uint8)
+        path = self._path(pipeline.name, study)
         try:
             with np.load(path, allow_pickle=False) as stored:
                 about = json.loads(stored["about"].item())
                 if about["key"] == _key(volume, self.basis(pipeline, study)):
-                    box = tuple(slice(*ends) for ends in about["box"])
-                    labels[box], whole = stored["labels"], enumerate(pipeline.labels if "mask_0" in stored else ())
+                    masks = {
+                        name: _unpacked(stored[f"mask_{n}"], box)
+                        for n, (name, box) in enumerate(about["boxes"].items())
+                    }
                     return Result(
                         pipeline.name,
                         label_names=pipeline.labels,
                         volume=volume,
-                        upright_labels=labels,
-                        overlapping={name: Mask.of(stored[f"mask_{n}"], box) for n, name in whole} or None,
+                        upright_labels=paint(masks, pipeline.labels, volume.hu.shape),
+                        overlapping=None if about["is_flat"] else masks,
                         **about["fields"],
                     )
         except FileNotFoundError:
             return None
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile):  # a power cut left a part
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):  # a power cut left a part
             pass
         path.unlink(missing_ok=True)
         return None
@@ -74,5 +78,12 @@ class Prelabels:
         return self._folder / f"{model}-{hashlib.sha256(study.encode()).hexdigest()[:24]}.npz"
 
 
+def _unpacked(bits: np.ndarray, ends: list[list[int]]) -> Mask:
+    shape = [stop - start for start, stop in ends]
+    return Mask.of(
+        np.unpackbits(bits, count=prod(shape)).view(bool).reshape(shape), tuple(slice(*pair) for pair in ends)
+    )
+
+
 def _key(volume: Volume, basis: str) -> str:
-    return repr((volume.fingerprint, volume.stored_grid, basis))
+    return repr((volume.image_key, basis))

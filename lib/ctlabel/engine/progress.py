@@ -1,15 +1,18 @@
 """Where a labelling project stands, gathered from its index."""
 
+import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from statistics import median
+from urllib.parse import urlencode
 
-from ctlabel.catalog.structures import BOXES, GRADES, in_drawing_order
+from ctlabel.catalog.structures import GRADES, in_drawing_order
+from ctlabel.engine.agreement import agreement_rows
+from ctlabel.engine.doubts import doubts_in
 from ctlabel.engine.engine import Engine
 from ctlabel.engine.registry import PIPELINES, trained_pipelines
 from ctlabel.errors import Refusal
-from ctlabel.learning.appraisals import Appraisals
 from ctlabel.learning.promotion import HeldOutScore, mean_scores
 from ctlabel.learning.versions import Versions
 from ctlabel.reports.team_page import (
@@ -18,21 +21,28 @@ from ctlabel.reports.team_page import (
     ModelState,
     Review,
     StructureProgress,
+    StudyName,
+    StudyRow,
     TeamPage,
     VersionScore,
 )
 from ctlabel.reports.thumbnail import thumbnail
+from ctlabel.store.leases import LEASE_SECONDS
+from ctlabel.store.patients import Patient
+from ctlabel.store.reviews import Labelled
 from ctlabel.store.revisions import Revision
 from ctlabel.store.site import Site
+from ctlabel.store.sources import Study
 
 MAX_REVIEWS = 12
-LOW_SCORE = 0.8
-_AUTO_LABEL = re.compile(r"(\w+) ((?:classical|shipped|site)-[\w.]+)")
+_AUTO_LABEL = re.compile(r"(\w+) ((?:classical|shipped|site|outside)-[\w.]+)")
 
 
-def team_report(site: Site) -> str:
-    """One HTML page that needs nothing else."""
-    studies, current = site.studies.all(), site.labels.all_current()
+def team_report(site: Site, *, viewer: str = "", reader: str = "") -> str:
+    """Make one HTML page that needs nothing else. Studies link to OHIF at `viewer`, and `reader` is who will see it."""
+    studies, current, patients = site.studies.all(), site.labels.all_current(), site.patients()
+    names = {study.id: _name_of(study, patients[study.id], viewer) for study in studies}
+    blind = site.readings.blind_scans(reader)
     history = [revision for revision in site.labels.history() if revision.study in current]
     kinds: dict[str, Counter[str]] = defaultdict(Counter)
     for revision in (r for revisions in site.labels.all_current(copies=True).values() for r in revisions.values()):
@@ -41,12 +51,14 @@ def team_report(site: Site) -> str:
     page = TeamPage(
         studies=len(studies),
         labelled=site.labels.labelled_count(),
-        unreadable=[(study.id, study.problem) for study in studies if study.problem],
+        unreadable=[(names[study.id].text, study.problem) for study in studies if study.problem],
         structures=[StructureProgress(name, kinds[name]) for name in in_drawing_order(kinds)],
         annotators=_annotators(history),
         corrections=corrections_in(history),
         models=list(_models(site)),
-        reviews=_reviews(site, current, history),
+        reviews=_reviews(site, current, names, {study.id for study in studies if study.fingerprint in blind}),
+        rows=_studies(site, current, names, history),
+        agreement=agreement_rows(site),
     )
     return page.html()
 
@@ -62,6 +74,7 @@ def _annotators(history: Sequence[Revision]) -> list[Annotator]:
             Counter(r.kind for r in own),
             sum(r.conflict is not None for r in own),
             own[-1].time,
+            _median_minutes(own),
         )
         for author, own in by_author.items()
     ]
@@ -91,7 +104,14 @@ def corrections_in(history: Sequence[Revision]) -> dict[str, list[Corrections]]:
         model, version = base.split()
         if model not in PIPELINES or PIPELINES[model].kind != "deepgrow":
             by_model[model].append(
-                Corrections(version, len(values), values.count(0), median(values), sum(values) / len(values))
+                Corrections(
+                    version,
+                    len(values),
+                    values.count(0),
+                    median(values),
+                    sum(values) / len(values),
+                    _median_minutes(r for r in history if r.id in origins and origins[r.id].base == base),
+                )
             )
     return dict(by_model)
 
@@ -110,52 +130,62 @@ def _models(site: Site) -> Iterator[ModelState]:
         yield ModelState(pipeline.name, served, engine.validation(pipeline, served), scores)
 
 
-def _reviews(site: Site, current: dict[str, dict[str, Revision]], history: Sequence[Revision]) -> list[Review]:
+def _reviews(site: Site, current: Labelled, names: Mapping[str, StudyName], hidden: Set[str]) -> list[Review]:
     reviews: dict[str, Review] = {}
-    for study, structures, reason in _doubts(site, current, history):
-        if study not in reviews and len(reviews) < MAX_REVIEWS:
+    for doubt in doubts_in(site, current):
+        study = doubt.study
+        if study not in reviews and study not in hidden and len(reviews) < MAX_REVIEWS:
             try:
                 volume = site.studies.volume(study, keep=False)
-                masks = {
-                    name: site.labels.mask(r)
-                    for name, r in site.labels.current(study, boxes=True).items()
-                    if name in structures
-                }
-                reviews[study] = Review(study, reason, thumbnail(volume, masks, structures))
+                labels = site.labels.current(study, boxes=True)
+                masks = {name: site.labels.mask(label) for name, label in labels.items() if name in doubt.structures}
+                reviews[study] = Review(names[study], doubt.reason, thumbnail(volume, masks, doubt.structures))
             except Refusal as refusal:
-                reviews[study] = Review(study, f"{reason} {refusal}", None)
+                reviews[study] = Review(names[study], f"{doubt.reason} {refusal}", None)
     return list(reviews.values())
 
 
-def _doubts(
-    site: Site, current: dict[str, dict[str, Revision]], history: Sequence[Revision]
-) -> Iterator[tuple[str, Sequence[str], str]]:
-    """Most pressing first: open conflicts, labels that the served model cannot match, then the models' own doubt."""
-    by_id, last = {revision.id: revision for revision in history}, {(r.study, r.structure): r for r in history}
-    for (study, structure), revision in last.items():
-        if revision.conflict in by_id:
-            yield (
-                study,
-                [structure],
-                f"{revision.author} and {by_id[revision.conflict].author} disagree on {structure}.",
-            )
-    versions, doubts = Versions(site), []
-    for pipeline in trained_pipelines(site):
-        served, structures = versions.served(pipeline.name), (*pipeline.learns, BOXES)
-        for score in sorted(
-            versions.get(pipeline.name, served).record["held_out"] if served else (), key=lambda s: s["after"]
-        ):
-            if score["after"] < LOW_SCORE and score["study"] in current:
-                yield (
-                    score["study"],
-                    structures,
-                    f"{pipeline.name} scores only {score['after']:.2f} against this label.",
-                )
-        appraised = [(a.uncertainty, study) for study, a in Appraisals(site, pipeline.name).all().items() if a]
-        for rank, (_, study) in enumerate(sorted(appraised, reverse=True)):
-            kinds = {r.kind for name, r in current.get(study, {}).items() if name in pipeline.learns}
-            if kinds <= {"accepted"}:
-                state = "Its auto-label was accepted unchanged" if kinds else "It is not labelled yet"
-                reason = f"{state}, and it ranks {rank + 1} of {len(appraised)} in {pipeline.name}'s doubt."
-                doubts.append(((not kinds, rank / len(appraised)), (study, pipeline.learns, reason)))
-    yield from (doubt for _, doubt in sorted(doubts))
+def _name_of(study: Study, patient: Patient, viewer: str) -> StudyName:
+    text = study.title if not patient.known or patient.id in study.title else f"{patient.id} ({study.title})"
+    if not (viewer and study.key.startswith("pacs:")):
+        return StudyName(text, "")
+    place = json.loads(study.location)
+    query = urlencode({"StudyInstanceUIDs": place["study"], "SeriesInstanceUIDs": place["series"]})
+    return StudyName(text, f"{viewer}/monai-label?{query}")
+
+
+def _studies(
+    site: Site, current: Labelled, names: Mapping[str, StudyName], history: Sequence[Revision]
+) -> list[StudyRow]:
+    """Describe each labelled study, the last worked on first."""
+    verdicts, twice, rows = site.reviews.verdicts(), site.readings.read_twice(), []
+    minutes = defaultdict[str, float](float)
+    for (study, _), spent in _minutes(history).items():
+        minutes[study] += spent
+    for study, labels in current.items():
+        last, returned = max(labels.values(), key=lambda label: label.id), verdicts.returned(labels.values())
+        if twice.get(last.fingerprint) is False:
+            state = "Two readings"
+        else:
+            is_approved = all(verdicts.word_for(label) == "approved" for label in labels.values())
+            state = "Approved" if is_approved else "Returned" if returned else "To review"
+        review = verdicts.on(returned[0]) if returned else None
+        authors = sorted({label.author for label in labels.values()})
+        rows.append(
+            StudyRow(names[study], authors, state, review.comment if review else "", minutes.get(study), last.time)
+        )
+    return sorted(rows, key=lambda row: -row.time)
+
+
+def _minutes(history: Iterable[Revision]) -> dict[tuple[str, str], float]:
+    """Return the time from opening to last submit, by study and author. A study left open for hours does not count."""
+    sittings = {(r.study, r.author, r.opened): r.time - r.opened for r in history if r.opened}
+    minutes = defaultdict[tuple[str, str], float](float)
+    for (study, author, _), seconds in sittings.items():
+        if seconds < LEASE_SECONDS:
+            minutes[study, author] += seconds / 60
+    return minutes
+
+
+def _median_minutes(history: Iterable[Revision]) -> float | None:
+    return median(minutes.values()) if (minutes := _minutes(history)) else None

@@ -7,8 +7,8 @@ from typing import Any
 from ctlabel import __version__
 from ctlabel.engine.engine import Engine
 from ctlabel.engine.given_prompts import MAX_POINTS
-from ctlabel.engine.registry import PROMPTER, click_model_for
-from ctlabel.engine.result import Result, findings_of
+from ctlabel.engine.registry import PIPELINES, PROMPTER, click_model_for
+from ctlabel.engine.result import Result
 from ctlabel.errors import Refusal, TooLarge
 from ctlabel.imaging.label_files import checked_name
 from ctlabel.imaging.mask import Mask, paint
@@ -34,14 +34,16 @@ def run_prompt(engine: Engine, volume: Volume, structure: str, prompts: Prompts,
         if any(stroke == other for other in prompts.outside):
             raise Refusal("A foreground and a background point lie on the same voxel; remove one of them.")
     model = click_model_for(structure)
-    drawing = PROMPTER.draw(volume, prompts, chosen, partial(_clicked, engine, model.name, volume) if model else None)
+    specialist = partial(_clicked, engine, model.name, volume) if model else None
+    is_vessel = any(pipeline.tubular and structure in pipeline.labels for pipeline in PIPELINES.values())
+    drawing = PROMPTER.draw(volume, prompts, chosen, specialist, is_vessel=is_vessel)
     masks = {structure: drawing.mask}
     return Result(
         PROMPTER.name,
         f"classical-{__version__}" if drawing.is_classical else PROMPTER.version,
         "classical" if drawing.is_classical else "shipped",
         (structure,),
-        findings_of(structure, drawing.mask, volume, engine.catalog()),
+        engine.findings(structure, drawing.mask, volume, None),
         drawing.notes,
         PROMPTER.validation(is_classical=drawing.is_classical),
         volume,

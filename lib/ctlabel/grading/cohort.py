@@ -22,12 +22,12 @@ class Member:
     painted: Revision | None = None
 
 
-def cohort_of(site: Site) -> tuple[list[Member], list[str]]:
+def cohort_of(site: Site, *, approved: bool = False) -> tuple[list[Member], list[str]]:
     """One scan for each patient, as the patient is what gets graded and shuffled; and notes on what is left out."""
     patients, notes = site.patients(), []
     members = [Member(s, patients[s].id, lab.values.grade, lab.time) for s, lab in site.labs.matched(patients).items()]
     by_labs, unknown = {member.study for member in members}, 0
-    for study, revisions in site.labels.all_current(GRADES).items():
+    for study, revisions in site.reviews.usable(site.labels.all_current(GRADES), approved=approved).items():
         if study in by_labs or not (painted := set_by_people(revisions)):
             continue
         if not patients[study].known:

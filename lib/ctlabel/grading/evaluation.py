@@ -21,6 +21,7 @@ def evaluate_grade(
     case_of: Callable[[str], Case],
     *,
     version: int | None = None,
+    approved: bool = False,
     report: Callable[[float], None] = lambda done: None,
 ) -> GradeEvaluation:
     """By cross-validation with that version's settings, so it needs no trained model."""
@@ -28,7 +29,7 @@ def evaluate_grade(
     trained = versions.weights(learner, versions.served(learner.name) if version is None else version).settings
     settings = parse_options(learner.options, {n: v for n, v in trained.items() if n != "test"} | given, learner.name)
     count = int(settings["grades"])
-    _, examples, notes = cohort_examples(site, count, case_of, report)
+    _, examples, notes = cohort_examples(site, count, case_of, report, approved)
     grades = np.concatenate([example["grade"] for example in examples])
     methods = {name: GradeScores.of(grades, scores) for name, scores in compared(examples, grades, settings)}
     notes += [

@@ -21,7 +21,7 @@ class CohortRegime(Regime):
         return new if new >= COHORT_GROWTH * len(members) else 0
 
     def check_labels(self, site: Site, pipeline: Pipeline, settings: Mapping[str, Any], as_of: int) -> None:
-        members, notes = cohort_of(site)
+        members, notes = cohort_of(site, approved=bool(settings.get("approved")))
         check_size(members, int(settings["grades"]), notes)
 
     def training(

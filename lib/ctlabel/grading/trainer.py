@@ -12,6 +12,7 @@ from ctlabel.learning.training import Training
 from ctlabel.learning.versions import SHIPPED, Versions
 from ctlabel.networks.stored_examples import stored_examples
 from ctlabel.pipelines.common.pipeline import Case, Example
+from ctlabel.pipelines.common.straightening import straightened
 from ctlabel.pipelines.liver.chance import ALPHA, ChanceTest
 from ctlabel.pipelines.liver.grading import GradeLearner
 from ctlabel.pipelines.liver.pipeline import LIVER, REGION
@@ -21,10 +22,10 @@ PREPARED = 0.6  # of the progress bar
 
 
 def cohort_examples(
-    site: Site, grades: int, case_of: Callable[[str], Case], report: Callable[[float], None]
+    site: Site, grades: int, case_of: Callable[[str], Case], report: Callable[[float], None], approved: bool
 ) -> tuple[list[Member], list[Example], list[str]]:
     """Those whose scan has regions, each with its example; and notes on the others."""
-    members, notes = cohort_of(site)
+    members, notes = cohort_of(site, approved=approved)
     check_size(members, grades, notes)
     usable, examples = [], list[Example]()
     for number, member in enumerate(members):
@@ -46,7 +47,7 @@ def _regions(site: Site, member: Member, case_of: Callable[[str], Case]) -> Exam
 
     def make() -> list[Example]:
         if placed is None:
-            return GradeLearner().prepare(case_of(member.study), {}, {})
+            return GradeLearner().prepare(straightened(case_of(member.study)), {}, {})
         volume = site.studies.volume(member.study, keep=False)
         if volume.fingerprint != placed.fingerprint:
             raise Refusal("its image was replaced after it was labelled.")
@@ -63,7 +64,11 @@ class GradeTrainer(Training):
     def _train(self) -> str:
         run, versions = self._run, self._versions.all(self._run.model)
         members, examples, notes = cohort_examples(
-            self._site, int(run.settings["grades"]), self._case_of, lambda done: self._report(PREPARED * done)
+            self._site,
+            int(run.settings["grades"]),
+            self._case_of,
+            lambda done: self._report(PREPARED * done),
+            bool(run.settings.get("approved")),
         )
         for note in notes:
             self._say(note)

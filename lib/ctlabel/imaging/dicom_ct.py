@@ -7,7 +7,8 @@ from pydicom import Dataset
 from pydicom.dataset import FileMetaDataset
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
 
-from ctlabel.imaging.volume import AIR_HU, Volume
+from ctlabel.imaging.hounsfield import AIR_HU
+from ctlabel.imaging.volume import Volume
 
 
 def dicom_slices(

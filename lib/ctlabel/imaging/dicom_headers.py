@@ -1,21 +1,41 @@
-"""Finding the series in DICOM files, from their headers alone."""
+"""What the header of a DICOM file says of its slices."""
 
 import struct
 import warnings
 import zlib
-from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pydicom
 from pydicom.errors import BytesLengthException, InvalidDicomError
+from pydicom.uid import UID_dictionary
 
 from ctlabel.imaging.formats import split_extension
 
+# pydicom 2 cannot save a file in a transfer syntax that it does not know. GDCM decodes them.
+for _number in (201, 202, 203):
+    UID_dictionary.setdefault(f"1.2.840.10008.1.2.4.{_number}", ("HTJ2K", "Transfer Syntax", "", "", f"HTJ2K{_number}"))
+
+SAME_PLACE_MM = 1e-3
+# What can tell the phases of one series apart, the likeliest first: a word for a phase's name, and where to look.
+PHASE_TAGS = (
+    ("acq", "", "AcquisitionNumber"),
+    ("phase", "CardiacSynchronizationSequence", "NominalPercentageOfCardiacPhase"),
+    ("ms", "CardiacSynchronizationSequence", "NominalCardiacTriggerDelayTime"),
+    ("ms", "", "TriggerTime"),
+    ("breath", "RespiratorySynchronizationSequence", "NominalPercentageOfRespiratoryPhase"),
+    ("time", "", "TemporalPositionIdentifier"),
+    ("time", "FrameContentSequence", "TemporalPositionIndex"),
+    ("stack", "FrameContentSequence", "StackID"),
+    ("kernel", "CTReconstructionSequence", "ConvolutionKernel"),
+    ("kv", "CTXRayDetailsSequence", "KVP"),
+    ("", "", "ScanOptions"),
+    ("", "", "ImageComments"),
+    ("", "", "SeriesDescription"),
+)
+_SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"
 _PIXEL_DATA = 0x7FE00010
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _CT_CLASSES = ("1.2.840.10008.5.1.4.1.1.2", "1.2.840.10008.5.1.4.1.1.2.1", "1.2.840.10008.5.1.4.1.1.2.2")
@@ -27,6 +47,8 @@ DAMAGE = (
 
 @dataclass(frozen=True)
 class Slice:
+    """`rescale` is slope and intercept. `phase` has a value for each of `PHASE_TAGS`."""
+
     path: Path
     frame: int
     instance_uid: str
@@ -37,7 +59,12 @@ class Slice:
     modality: str
     patient: str
     date: str
-    acquisition: str
+    phase: tuple[str, ...]
+    instance_number: int
+    is_capture: bool
+    rescale: tuple[float, float]
+    first_rescale: tuple[float, float]
+    padding: tuple[int, ...]
     size_ij: tuple[int, int]
     spacing_ij_mm: tuple[float, ...]
     position_lps_mm: tuple[float, ...]
@@ -52,47 +79,23 @@ class Slice:
 
 @dataclass(frozen=True)
 class Series:
-    """One volume. `key` is the series UID, with `-acqN` where the series holds several phases."""
+    """One volume. `key` is the series UID, with an ending such as `-acq2` where the series holds several phases.
+
+    `passes` are the overlapping stretches that it was joined from, if any. `source` keeps unpacked files on disk.
+    """
 
     key: str
     slices: tuple[Slice, ...]
     damaged: tuple[Path, ...]
+    passes: tuple["Series", ...] = ()
+    source: object = None
 
     def __str__(self) -> str:
         first = self.slices[0]
         return f"{self.key} (number {first.series_number or '?'}, {first.description!r}, {len(self.slices)} slices)"
 
 
-def find_series(files: Iterable[Path], *, min_slices: int = 2) -> tuple[list[Series], list[Path]]:
-    """The volumes among `files`, and the DICOM files too damaged to say which series they belong to."""
-    by_series: dict[str, dict[tuple[str, int], Slice]] = defaultdict(dict)
-    damaged = []
-    for path in sorted(files):
-        try:
-            slices = _read_slices(path)
-        except DAMAGE:
-            damaged.append(path)
-            continue
-        for one in slices:
-            by_series[one.series_uid].setdefault((one.instance_uid, one.frame), one)  # a second copy adds nothing
-    found = []
-    for uid, unique in by_series.items():
-        phases = _split_phases(_without_odd_views(list(unique.values())))
-        for acquisition, slices in phases.items():
-            folders = {one.path.parent for one in slices}
-            found.append(
-                Series(
-                    f"{uid}-acq{acquisition}" if len(phases) > 1 else uid,
-                    tuple(sorted(slices, key=lambda one: one.height_mm)),
-                    tuple(path for path in damaged if path.parent in folders),
-                )
-            )
-    return sorted(
-        (series for series in found if len(series.slices) >= min_slices), key=lambda series: series.key
-    ), damaged
-
-
-def _read_slices(path: Path) -> list[Slice]:
+def read_slices(path: Path) -> list[Slice]:
     if path.name.startswith("._") or split_extension(path)[1]:
         return []
     with path.open("rb") as stream:
@@ -118,11 +121,19 @@ def _slices_of(dataset: pydicom.Dataset, path: Path) -> list[Slice]:
     shared = (dataset.get("SharedFunctionalGroupsSequence") or [pydicom.Dataset()])[0]
 
     def lookup(frame: pydicom.Dataset, group: str, keyword: str) -> Any:
-        return (frame.get(group) or shared.get(group) or [dataset])[0].get(keyword)
+        item = (group and (frame.get(group) or shared.get(group))) or [dataset]
+        return item[0].get(keyword, dataset.get(keyword))
+
+    def rescale(frame: pydicom.Dataset) -> tuple[float, float]:
+        slope, intercept = (
+            lookup(frame, "PixelValueTransformationSequence", f"Rescale{n}") for n in ("Slope", "Intercept")
+        )
+        return float(slope or 1), float(intercept or 0)
 
     if not lookup(frames[0], "PlanePositionSequence", "ImagePositionPatient"):
         return []  # a dose report or a screen capture
     complete = _is_complete(dataset, path)
+    padding = [dataset.get(keyword) for keyword in ("PixelPaddingValue", "PixelPaddingRangeLimit")]
     return [
         Slice(
             path=path,
@@ -135,7 +146,12 @@ def _slices_of(dataset: pydicom.Dataset, path: Path) -> list[Slice]:
             modality=str(dataset.get("Modality") or "CT"),
             patient=str(dataset.get("PatientID") or "").strip(),
             date=str(dataset.get("SeriesDate") or dataset.get("StudyDate") or ""),
-            acquisition=str(dataset.get("AcquisitionNumber") or 0),
+            phase=tuple(str(lookup(frame, group, keyword) or 0) for _, group, keyword in PHASE_TAGS),
+            instance_number=int(dataset.get("InstanceNumber") or 0),
+            is_capture=sop_class.startswith(_SECONDARY_CAPTURE),
+            rescale=rescale(frame),
+            first_rescale=rescale(frames[0]),
+            padding=tuple(value % 65536 for value in padding if isinstance(value, int)),
             size_ij=(int(dataset.Columns), int(dataset.Rows)),
             spacing_ij_mm=_numbers(lookup(frame, "PixelMeasuresSequence", "PixelSpacing"), 2)[::-1],
             position_lps_mm=_numbers(lookup(frame, "PlanePositionSequence", "ImagePositionPatient"), 3),
@@ -157,21 +173,3 @@ def _is_complete(dataset: pydicom.Dataset, path: Path) -> bool:
         return True  # pydicom has already found the closing delimiter
     deflated = dataset.file_meta.get("TransferSyntaxUID") == pydicom.uid.DeflatedExplicitVRLittleEndian
     return deflated or pixels.value_tell + pixels.length <= path.stat().st_size
-
-
-def _without_odd_views(slices: list[Slice]) -> list[Slice]:
-    """Reformatted series often begin with one reference picture in another plane."""
-    usual = np.median([one.orientation for one in slices], axis=0)
-    aligned = [one for one in slices if np.abs(usual - one.orientation).max() < 0.5]
-    return aligned if len(aligned) >= max(len(slices) - 2, 2) else slices
-
-
-def _split_phases(slices: list[Slice]) -> dict[str, list[Slice]]:
-    """Acquisitions that cover the same range are phases; ones that follow each other along the body are one scan."""
-    by_acquisition: dict[str, list[Slice]] = defaultdict(list)
-    for one in slices:
-        by_acquisition[one.acquisition].append(one)
-    heights = [[one.height_mm for one in group] for group in by_acquisition.values()]
-    ranges = sorted((min(group), max(group)) for group in heights)
-    overlap = any(later[0] < earlier[1] - 1e-3 for earlier, later in pairwise(ranges))
-    return dict(by_acquisition) if overlap else {"": slices}

@@ -3,18 +3,17 @@
 from dataclasses import replace
 from itertools import groupby
 from math import prod
+from pathlib import Path
 
 import numpy as np
-import SimpleITK as sitk
 
 from ctlabel import memory
 from ctlabel.errors import Refusal
-from ctlabel.imaging.dicom_headers import Series
+from ctlabel.imaging.dicom_headers import SAME_PLACE_MM, Series, Slice
+from ctlabel.imaging.dicom_pixels import hounsfield_units_of, read_frames
 from ctlabel.imaging.grid import Grid
+from ctlabel.imaging.slice_stack import stacked
 from ctlabel.imaging.volume import Volume, check_square_axes, check_voxel_count, volume_from_array
-
-# Scanners round positions, some of them to 0.1 mm.
-_POSITION_TOLERANCE_MM = 0.11
 
 
 def series_grid(series: Series, name: str) -> Grid:
@@ -36,45 +35,29 @@ def series_grid(series: Series, name: str) -> Grid:
     positions = np.array([one.position_lps_mm for one in slices])
     if min(first.spacing_ij_mm) <= 0 or np.linalg.norm(np.cross(*in_plane.T)) < 0.5:
         raise Refusal(f"{name} has no valid pixel spacing or orientation.")
-    _check_even(series, positions, name)
-    step = (positions[-1] - positions[0]) / (len(slices) - 1)
-    check_square_axes(np.column_stack([in_plane, step]), name)
-    left, _, right = np.linalg.svd(np.column_stack([in_plane, np.cross(*in_plane.T)]))
-    squared_axes = left @ right  # the nearest exactly square axes, which NIfTI needs
-    spacing = [*first.spacing_ij_mm, np.linalg.norm(step)]
-    return Grid.from_steps((*first.size_ij, len(slices)), squared_axes.round(12) * spacing, positions[0])
+    gaps = np.diff([one.height_mm for one in slices])
+    if gaps.min() < SAME_PLACE_MM:
+        pair = " and ".join(one.path.name for one in slices[gaps.argmin() :][:2])
+        raise Refusal(
+            f"{name}: {pair} are duplicate slices at one position, with different pixels, and nothing in their "
+            "headers tells them apart. Remove the wrong one, or put each phase in its own series."
+        )
+    check_square_axes(np.column_stack([in_plane, np.cross(*in_plane.T)]), name)
+    return stacked(first.size_ij, in_plane * first.spacing_ij_mm, positions)
 
 
 def read_series(series: Series, name: str) -> Volume:
     grid = series_grid(series, name)
     memory.claim(prod(grid.shape))
     voxels = np.empty(grid.shape, np.int16)
-    reader = sitk.ImageFileReader()
-    reader.SetImageIO("GDCMImageIO")
-    for path, members in groupby(enumerate(series.slices), key=lambda member: member[1].path):
-        reader.SetFileName(str(path))
-        try:
-            frames = sitk.GetArrayFromImage(reader.Execute())
-        except RuntimeError as error:
-            raise Refusal(f"{name}: the pixels of {path.name} are corrupt or cannot be decoded.") from error
+    for path, members in groupby(sorted(enumerate(series.slices), key=_file_of), key=_file_of):
+        frames = read_frames(path, name)
         if frames.shape[1:] != grid.shape[1:]:
             raise Refusal(f"{name}: {path.name} is a colour picture, not a CT slice.")
         for k, one in members:
-            frame = frames[one.frame]
-            voxels[k] = np.clip(np.rint(frame) if frame.dtype.kind == "f" else frame, -32768, 32767)
+            voxels[k] = hounsfield_units_of(one, frames[one.frame])
     return replace(volume_from_array(voxels, grid, name), series=series)
 
 
-def _check_even(series: Series, positions: np.ndarray, name: str) -> None:
-    gaps = np.diff([one.height_mm for one in series.slices])
-    usual = float(np.median(gaps))
-    worst = int(np.argmin(gaps) if gaps.min() < 1e-3 else np.argmax(np.abs(gaps - usual)))
-    pair = f"{series.slices[worst].path.name} and {series.slices[worst + 1].path.name}"
-    if gaps.min() < 1e-3:
-        raise Refusal(f"{name}: {pair} are duplicate slices at one position; put each phase in its own series.")
-    drift = np.linalg.norm(positions - np.linspace(positions[0], positions[-1], len(positions)), axis=1)
-    if drift.max() > max(_POSITION_TOLERANCE_MM, 0.1 * usual):
-        raise Refusal(
-            f"{name} has missing or unevenly spaced slices: {pair} are {gaps[worst]:.2f} mm apart, "
-            f"most others {usual:.2f} mm. Copy the whole series, or resample it to even spacing."
-        )
+def _file_of(member: tuple[int, Slice]) -> Path:
+    return member[1].path

@@ -39,7 +39,7 @@ class Grid:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
-        return cls(**{name: tuple(value) for name, value in fields.items()})
+        return cls(*(tuple(fields[name]) for name in ("size_ijk", "spacing_mm", "origin_lps_mm", "direction")))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -68,6 +68,14 @@ class Grid:
     def to_index(self, point_lps_mm: ArrayLike) -> np.ndarray:
         """Continuous (i, j, k) indices."""
         return (np.asarray(point_lps_mm, float) - np.array(self.origin_lps_mm)) @ np.linalg.inv(self.steps_mm).T
+
+    def index_of(self, point_lps_mm: np.ndarray) -> np.ndarray:
+        """Like `to_index`, but also right for a scan whose slices lie unevenly."""
+        return self.to_index(point_lps_mm)
+
+    def slice_origin(self, k: int) -> np.ndarray:
+        """Return the true place of a slice's first pixel."""
+        return self.to_lps((0, 0, k))
 
     def corners_lps(self) -> np.ndarray:
         """Centres of the eight corner voxels."""

@@ -22,9 +22,10 @@ from ctlabel.errors import NotFound, Refusal
 from ctlabel.files import writing_to
 from ctlabel.imaging.formats import IMAGE_EXTENSIONS, split_extension
 from ctlabel.imaging.grid import Grid
+from ctlabel.imaging.slice_stack import SliceStack, file_grid, unsheared
 from ctlabel.imaging.volume import check_square_axes, check_voxel_count
 
-# Lets ITK square up direction cosines that are off by rounding. A real shear is refused before ITK sees it.
+# Lets ITK square up direction cosines that are off by rounding. A real shear is read without ITK.
 os.environ.setdefault("ITK_NIFTI_SFORM_PERMISSIVE", "1")
 sitk.ProcessObject.SetGlobalWarningDisplay(False)
 
@@ -61,13 +62,14 @@ def read_header(path: Path, name: str) -> Header:
     if not extension:
         raise Refusal(f"{name} is not an image file; use one of {', '.join(IMAGE_EXTENSIONS)}, or a DICOM folder.")
     with _naming_damage(name):
-        reader = _nifti_information(path, name) if extension in _NIFTI else _information(path)
+        reader, affine = _nifti_information(path, name) if extension in _NIFTI else (_information(path), None)
     if reader.GetDimension() < 3:
         raise Refusal(f"{name} is a single slice; a 3D scan is needed.")
     check_voxel_count(int(np.prod(reader.GetSize(), dtype=object)) * reader.GetNumberOfComponents(), name)
     fields = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
     bytes_a_value = sitk.Image([1, 1], reader.GetPixelID()).GetSizeOfPixelComponent()
-    return Header(Grid.of(reader), reader.GetSize(), reader.GetNumberOfComponents(), fields, bytes_a_value)
+    grid = Grid.of(reader) if affine is None else Grid.from_steps(reader.GetSize()[:3], affine[:, :3], affine[:, 3])
+    return Header(unsheared(grid), reader.GetSize(), reader.GetNumberOfComponents(), fields, bytes_a_value)
 
 
 def read_voxels(
@@ -98,7 +100,9 @@ def is_read_in_slabs(path: Path) -> bool:
 def _nifti_slabs(path: Path, header: Header) -> Iterator[np.ndarray]:
     """Yield the values in the file's order. nibabel reads them, because ITK fills a truncated file with zeros."""
     with _open_nifti(path) as stream:
-        proxy = nibabel.Nifti1Image.from_stream(stream).dataobj.reshape((header.values,))
+        kind = _nifti_kind(stream.read(4))
+        stream.seek(0)
+        proxy = kind.from_stream(stream).dataobj.reshape((header.values,))
         scaled = (proxy.slope, proxy.inter) != (1, 0)
         for start in range(0, header.values, _SLAB_VALUES):
             slab = proxy[start : start + _SLAB_VALUES]
@@ -146,19 +150,41 @@ def _information(path: Path) -> sitk.ImageFileReader:
     return reader
 
 
-def _nifti_information(path: Path, name: str) -> sitk.ImageFileReader:
-    """ITK decides between qform and sform, as it does in Slicer. It gets the header alone, under a name it accepts."""
+def _nifti_information(path: Path, name: str) -> tuple[sitk.ImageFileReader, np.ndarray | None]:
+    """Read a NIfTI header. If it has a shear, which ITK would drop, its affine in LPS comes with it.
+
+    ITK decides between qform and sform, as it does in Slicer. It gets the header alone, as NIfTI-1.
+    """
     with _open_nifti(path) as stream:
-        block = stream.read(nibabel.Nifti1Header.sizeof_hdr)
-    header = nibabel.Nifti1Header(block)
-    if header["sform_code"] > 0 and np.linalg.det(header.get_sform()):
-        check_square_axes(header.get_sform()[:3, :3], name)
+        block = stream.read(nibabel.Nifti2Header.sizeof_hdr)
+    kind = _nifti_kind(block[:4]).header_class
+    header, affine = kind(block[: kind.sizeof_hdr]), None
+    check_voxel_count(prod(header.get_data_shape()), name)
     if header["sform_code"] == header["qform_code"] == 0:
         raise Refusal(f"{name} has neither qform nor sform, so right cannot be told from left; convert it again.")
+    if header["sform_code"] > 0 and np.linalg.det(header.get_sform()):
+        sform = header.get_sform()[:3] * [[-1], [-1], [1]]
+        grid = unsheared(Grid.from_steps(header["dim"][1:4], sform[:, :3], sform[:, 3]))
+        check_square_axes(grid.axes, name)
+        affine = sform if isinstance(grid, SliceStack) else None
+    if kind is nibabel.Nifti2Header:
+        header = nibabel.Nifti1Header.from_header(header, check=False)
+        header["sizeof_hdr"], header["magic"], header["vox_offset"] = (
+            header.sizeof_hdr,
+            b"n+1",
+            header.single_vox_offset,
+        )
+        block = header.binaryblock
     with writing_to(Path(tempfile.gettempdir())), tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "header.nii")
-        copy.write_bytes(block + bytes(4))
-        return _information(copy)
+        copy.write_bytes(block[: nibabel.Nifti1Header.sizeof_hdr] + bytes(4))
+        return _information(copy), affine
+
+
+def _nifti_kind(first_bytes: bytes) -> Any:
+    """A NIfTI file begins with its header's length, in either byte order."""
+    lengths = (int.from_bytes(first_bytes, "little"), int.from_bytes(first_bytes, "big"))
+    return nibabel.Nifti2Image if nibabel.Nifti2Header.sizeof_hdr in lengths else nibabel.Nifti1Image
 
 
 def _open_nifti(path: Path) -> BufferedIOBase:
@@ -183,4 +209,4 @@ def read_image(path: Path) -> sitk.Image:
         raise NotFound(f"{path} does not exist.")
     header = read_header(path, path.name)
     voxels = read_voxels(path, header, path.name)
-    return header.grid.image(voxels[..., 0] if voxels.shape[-1] == 1 else voxels)
+    return file_grid(header.grid).image(voxels[..., 0] if voxels.shape[-1] == 1 else voxels)

@@ -17,8 +17,9 @@ from ctlabel.errors import Refusal, TooLarge
 from ctlabel.imaging.formats import SEGMENTATION_EXTENSION, split_extension
 from ctlabel.imaging.grid import Grid
 from ctlabel.imaging.image_files import is_read_in_slabs, read_header, read_voxels
-from ctlabel.imaging.mask import EMPTY, Mask
+from ctlabel.imaging.mask import EMPTY, Mask, union
 from ctlabel.imaging.resampling import resample_labels
+from ctlabel.imaging.slice_stack import file_grid
 from ctlabel.imaging.writing import NAMES_FIELD
 
 MAX_SEGMENTS = 1000
@@ -48,6 +49,13 @@ def read_segments(path: Path, scan: Grid, names: Names | None, name: str, *, wit
     return segments
 
 
+def read_regions(path: Path, scan: Grid, regions: Mapping[str, Sequence[int]], name: str) -> Segments:
+    """Read a label map in which each structure is one or several values. Structures may share a value."""
+    numbered = {value: f"value {value}" for values in regions.values() for value in values}
+    by_value = read_segments(path, scan, {**numbered, 0: "background"}, name)
+    return {region: union([by_value[numbered[value]] for value in values]) for region, values in regions.items()}
+
+
 def _read(path: Path, scan: Grid, names: Names | None, name: str) -> Segments:
     if path.suffix.lower() == ".bin":
         if (size := path.stat().st_size) != prod(scan.shape):
@@ -55,7 +63,9 @@ def _read(path: Path, scan: Grid, names: Names | None, name: str) -> Segments:
         memory.claim(size)
         return segments_of(np.fromfile(path, np.uint8).reshape(*scan.shape, 1), scan, scan, names, {}, name)
     header = read_header(path, name)
-    _check_same_scans(header.grid, scan, name)  # before any voxel is decoded
+    # A tilted scan's label may come with the shear or without. Either way it is on the scan's own slices.
+    grid = scan if header.grid.matches(file_grid(scan)) else header.grid
+    _check_same_scans(grid, scan, name)  # before any voxel is decoded
     decoded_bytes, scan_voxels = header.values * header.bytes_a_value, prod(scan.shape)
     if decoded_bytes > max(MAX_DECODED_BYTES, 8 * scan_voxels) and not is_read_in_slabs(path):
         raise TooLarge(
@@ -64,7 +74,7 @@ def _read(path: Path, scan: Grid, names: Names | None, name: str) -> Segments:
         )
     memory.claim(max(header.values, scan_voxels))
     voxels = read_voxels(path, header, name, lambda slab: _whole_numbers(slab, name))
-    return segments_of(voxels, header.grid, scan, names, header.fields, name)
+    return segments_of(voxels, grid, scan, names, header.fields, name)
 
 
 def has_layers(path: Path) -> bool:
@@ -180,8 +190,8 @@ def _embedded_names(fields: Mapping[str, str]) -> Mapping[int, str]:
 def _names_by_value(names: Names, values: set[int], name: str) -> Mapping[int, Any]:
     if not names:
         raise Unnamed(f"{name} comes with no segment names (label_info), so its values cannot be told apart.")
-    if isinstance(names, Mapping):
-        return names
+    if isinstance(names, Mapping):  # a binary mask may use any value, and often 255
+        return dict.fromkeys(values, *names.values()) if len(names) == len(values) == 1 else names
     entries = [entry for entry in names if name_key(str(entry.get("name"))) != "background"]
     stated = [entry.get("idx") for entry in entries]
     by_position = {position: entry.get("name") for position, entry in enumerate(entries, 1)}

@@ -11,7 +11,7 @@ from ctlabel.imaging.grid import Grid
 
 
 def write_nrrd(file: BinaryIO, labels: np.ndarray, grid: Grid, fields: Mapping[str, str]) -> None:
-    """Write uint8 or uint16 voxels, [k, j, i] on `grid`. The values of `fields` are ASCII, on one line each."""
+    """Write uint8 or uint16 voxels, [k, j, i] on `grid`. The values of `fields` are on one line each."""
     header = {
         "type": labels.dtype.name,
         "dimension": "3",
@@ -25,7 +25,7 @@ def write_nrrd(file: BinaryIO, labels: np.ndarray, grid: Grid, fields: Mapping[s
     }
     lines = ["NRRD0004", *(f"{key}: {value}" for key, value in header.items())]
     lines += [f"{key}:=" + value.replace("\\", "\\\\") for key, value in fields.items()]
-    file.write("\n".join([*lines, "", ""]).encode("ascii"))
+    file.write("\n".join([*lines, "", ""]).encode())
     with igzip.IGzipFile("", "wb", 1, file, mtime=0) as packed:
         for plane in labels:
             packed.write(np.ascontiguousarray(plane, labels.dtype.newbyteorder("<")).data)

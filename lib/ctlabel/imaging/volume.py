@@ -10,13 +10,14 @@ import numpy as np
 import SimpleITK as sitk
 
 from ctlabel.errors import Refusal, TooLarge
+from ctlabel.imaging.anatomy import anatomy_notes
 from ctlabel.imaging.dicom_headers import Series
 from ctlabel.imaging.grid import Grid
+from ctlabel.imaging.hounsfield import AIR_HU, ceiling_of, in_hounsfield_units
+from ctlabel.imaging.mask import Mask
+from ctlabel.imaging.slice_stack import MAX_SKEW, SliceStack, unsheared
 
 MAX_VOXELS = 800_000_000
-AIR_HU = -1024
-MAX_HU = 3071
-MAX_SKEW = 0.005  # cosine between two axes: 0.3 degrees, well above what rounding causes
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +44,44 @@ class Volume:
         """The same only for the same voxels on the same stored grid."""
         return hashlib.sha256(repr((self.fingerprint, self.stored_grid)).encode()).hexdigest()[:32]
 
+    @property
+    def straight(self) -> "Volume":
+        """The scan with every slice in its true place. That is the scan itself, unless it is a `SliceStack`."""
+        return self._resampled or self  # caching the scan itself would be a cycle, which keeps it in memory
+
+    @cached_property
+    def _resampled(self) -> "Volume | None":
+        stack = self.stored_grid
+        if not isinstance(stack, SliceStack):
+            return None
+        check_voxel_count(prod(stack.straight.shape), f"{self.name}, once straightened,")
+        return Volume(stack.straighten(self.hu, AIR_HU), stack.straight, self.name)
+
+    def straightened(self, labels: np.ndarray) -> np.ndarray:
+        """Bring a mask or label map of this scan to `straight`."""
+        return self.stored_grid.straighten(labels) if isinstance(self.stored_grid, SliceStack) else labels
+
+    def straightened_mask(self, mask: Mask) -> Mask:
+        return mask if self.straight is self else Mask.of(self.straightened(mask.full(self.hu.shape)))
+
+    @cached_property
+    def oddities(self) -> list[str]:
+        """Where the anatomy contradicts the header, or is not what the models were made for."""
+        return anatomy_notes(self.straight.hu, self.straight.grid)
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """What a reader of any result for this scan should know."""
+        notes = list(self.oddities)
+        if isinstance(self.stored_grid, SliceStack):
+            notes.append(
+                f"The slices are {self.stored_grid.description()}. The scan was resampled to find and measure "
+                "structures, and the label is on its own slices."
+            )
+        if ceiling := ceiling_of(self.hu):
+            notes.append(f"The scan was clipped at {ceiling} HU, so contrast and bone are not told from soft tissue.")
+        return notes
+
     def image(self) -> sitk.Image:
         return self.stored_grid.image(self.stored_grid.from_upright(self.hu))
 
@@ -58,20 +97,12 @@ def volume_from_array(voxels: np.ndarray, grid: Grid, name: str) -> Volume:
     check_grid(grid, name)
     if voxels.dtype.kind not in "iuf":
         raise Refusal(f"{name} has pixels of type {voxels.dtype}; a CT has one number a voxel.")
-    upright = grid.to_upright(voxels)
-    offset = _hounsfield_offset(upright, name)
-    hu = np.empty(upright.shape, np.int16)
-    for start in range(0, len(hu), 8):  # in slabs, so that no full-size float copy is made
-        slab = upright[start : start + 8]
-        if slab.dtype != np.int16 or offset:
-            slab = np.rint(np.nan_to_num(slab.astype(np.float32), nan=AIR_HU)) + offset
-        hu[start : start + 8] = np.clip(slab, AIR_HU, MAX_HU)
-    return Volume(hu, grid, name)
+    return Volume(in_hounsfield_units(grid.to_upright(voxels), name, grid.upright_axis(2)), grid, name)
 
 
 def volume_from_image(image: sitk.Image, name: str = "the image") -> Volume:
     check_shape(image.GetSize(), image.GetNumberOfComponentsPerPixel(), name)
-    grid = Grid.of(image)
+    grid = unsheared(Grid.of(image))
     return volume_from_array(sitk.GetArrayViewFromImage(image).reshape(grid.shape), grid, name)
 
 
@@ -104,32 +135,6 @@ def check_square_axes(steps: np.ndarray, name: str) -> None:
     skew = float(np.abs(axes.T @ axes - np.eye(3)).max())
     if skew > MAX_SKEW:
         raise Refusal(
-            f"{name} has a gantry tilt or shear of {np.degrees(np.arcsin(min(skew, 1))):.1f} degrees; "
-            "resample it to a rectangular grid first."
+            f"{name} has a shear of {np.degrees(np.arcsin(min(skew, 1))):.1f} degrees within its slices, which no "
+            "gantry tilt explains; correct its header, or resample it to a rectangular grid."
         )
-
-
-def _hounsfield_offset(voxels: np.ndarray, name: str) -> int:
-    """0 for Hounsfield units; -1024 for a CT stored unsigned without its intercept. Anything else is refused."""
-    sample = voxels[tuple(slice(None, None, max(1, n // 64)) for n in voxels.shape)].astype(np.float32)
-    sample = sample[np.isfinite(sample)]
-    if not sample.size or sample.min() == sample.max():
-        raise Refusal(f"{name} is blank: every voxel has the same value.")
-    low, high = float(sample.min()), float(sample.max())
-    if low < -30 and high - low > 100:
-        return 0
-    if _has_ct_peaks(sample + AIR_HU):
-        return AIR_HU
-    raise Refusal(
-        f"{name} is not in Hounsfield units: its values run from {low:g} to {high:g}, where a CT has air near -1000. "
-        "Use the original CT, not an MRI or a windowed or normalised copy."
-    )
-
-
-def _has_ct_peaks(hu: np.ndarray) -> bool:
-    """A body CT is mostly air and water-like tissue, with bone above and almost nothing between; an MRI is not."""
-    body = hu[hu > -600]
-    if body.size < 0.05 * hu.size or np.mean(hu < -700) < 0.02:
-        return False
-    soft, between, bone = np.mean(np.abs(body) < 150), np.mean(body < -200), np.mean(body > 250)
-    return bool(soft > 0.65 and between < 0.2 and bone > 0.003)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import nibabel
 import numpy as np
 import SimpleITK as sitk
 
@@ -15,6 +16,7 @@ from ctlabel.imaging.formats import SEGMENTATION_EXTENSION, split_extension
 from ctlabel.imaging.grid import Grid
 from ctlabel.imaging.mask import Mask, flatten, in_layers, label_type
 from ctlabel.imaging.nrrd_labels import write_nrrd
+from ctlabel.imaging.slice_stack import SliceStack, unsheared
 from ctlabel.imaging.written import is_whole
 
 OUTPUT_EXTENSIONS = (".nii.gz", ".nii", ".nrrd", ".seg.nrrd", ".mha", ".mhd")
@@ -44,12 +46,26 @@ def write_image(image: sitk.Image, path: Path, *, durable: bool = True) -> None:
 
 def _write_checked(image: sitk.Image, draft: Path, target: Path) -> None:
     try:
-        sitk.WriteImage(image, str(draft), useCompression=draft.suffix not in (".nii", ".mhd"), compressionLevel=1)
+        if split_extension(draft)[1].startswith(".nii") and isinstance(unsheared(Grid.of(image)), SliceStack):
+            _write_sheared_nifti(image, draft)
+        else:
+            sitk.WriteImage(image, str(draft), useCompression=draft.suffix not in (".nii", ".mhd"), compressionLevel=1)
         whole = is_whole(draft, sitk.GetArrayViewFromImage(image).nbytes)
     except (RuntimeError, FileNotFoundError):
         whole = False
     if not whole:
         raise NotWritten(f"{target} cannot be written: the disk is full, or the folder is read-only.")
+
+
+def _write_sheared_nifti(image: sitk.Image, path: Path) -> None:
+    """ITK would drop the shear. The sform keeps it, and the qform has the slices squarely stacked, for ITK to read."""
+    sform, qform = (
+        np.diag([-1, -1, 1, 1]) @ np.vstack([np.column_stack([grid.steps_mm, grid.origin_lps_mm]), [0, 0, 0, 1]])
+        for grid in (Grid.of(image), unsheared(Grid.of(image)))
+    )
+    nifti = nibabel.Nifti1Image(sitk.GetArrayViewFromImage(image).T, sform)
+    nifti.set_qform(qform, "scanner", update_affine=False)
+    nifti.to_filename(path)
 
 
 def label_image(upright_labels: np.ndarray, grid: Grid, names: Sequence[str]) -> sitk.Image:
@@ -60,25 +76,40 @@ def label_image(upright_labels: np.ndarray, grid: Grid, names: Sequence[str]) ->
 
 
 def write_labels(
-    upright_labels: np.ndarray, grid: Grid, names: Sequence[str], path: Path, *, durable: bool = True
+    upright_labels: np.ndarray,
+    grid: Grid,
+    names: Sequence[str],
+    path: Path,
+    *,
+    durable: bool = True,
+    with_table: bool = False,
 ) -> None:
+    """Write a label map. `with_table` gives a plain `.nrrd` the table from which Slicer names its segments."""
+    places = {name: (0, value) for value, name in enumerate(names, 1)}
     if output_extension(path) == ".nrrd":
         labels = grid.from_upright(upright_labels.astype(label_type(len(names)), copy=False))
         with replacing(path, durable=durable) as draft, draft.open("wb") as file:
-            write_nrrd(file, labels, grid, {NAMES_FIELD: json.dumps(list(names))})
+            write_nrrd(
+                file,
+                labels,
+                grid,
+                {NAMES_FIELD: json.dumps(list(names)), **(_segment_table(grid, places) if with_table else {})},
+            )
         return
     image = label_image(upright_labels, grid, names)
     if output_extension(path) == SEGMENTATION_EXTENSION:
-        _describe_segments(image, {name: (0, value) for value, name in enumerate(names, 1)})
+        _describe_segments(image, places)
     write_image(image, path, durable=durable)
 
 
-def write_masks(masks: Mapping[str, Mask], grid: Grid, path: Path, *, durable: bool = True) -> None:
+def write_masks(
+    masks: Mapping[str, Mask], grid: Grid, path: Path, *, durable: bool = True, with_table: bool = False
+) -> None:
     """Write masks that may overlap. A `.seg.nrrd` keeps the overlaps, in layers; any other format is flattened."""
     layers = in_layers(masks) if output_extension(path) == SEGMENTATION_EXTENSION else []
     if len(layers) < 2:
         labels, names = flatten(masks, grid.upright.shape)
-        write_labels(labels, grid, names, path, durable=durable)
+        write_labels(labels, grid, names, path, durable=durable, with_table=with_table)
         return
     names = in_drawing_order(masks)
     layer_of = {name: number for number, layer in enumerate(layers) for name in layer}
@@ -92,8 +123,13 @@ def write_masks(masks: Mapping[str, Mask], grid: Grid, path: Path, *, durable: b
 
 
 def _describe_segments(image: sitk.Image, places: Mapping[str, tuple[int, int]]) -> None:
-    """Add Slicer's segment table. `places` gives each name's layer and voxel value."""
-    colours = colours_of(places)
+    for key, text in _segment_table(Grid.of(image), places).items():
+        image.SetMetaData(key, text)
+
+
+def _segment_table(grid: Grid, places: Mapping[str, tuple[int, int]]) -> dict[str, str]:
+    """Make Slicer's table of segments. `places` gives each name's layer and voxel value."""
+    colours, table = colours_of(places), dict[str, str]()
     for index, (name, (layer, value)) in enumerate(places.items()):
         fields = {
             "ID": name,
@@ -101,7 +137,7 @@ def _describe_segments(image: sitk.Image, places: Mapping[str, tuple[int, int]])
             "Layer": str(layer),
             "LabelValue": str(value),
             "Color": " ".join(f"{part / 255:.3f}" for part in colours[name]),
-            "Extent": " ".join(f"0 {n - 1}" for n in image.GetSize()),
+            "Extent": " ".join(f"0 {n - 1}" for n in grid.size_ijk),
         }
-        for key, text in fields.items():
-            image.SetMetaData(f"Segment{index}_{key}", text)
+        table |= {f"Segment{index}_{key}": text for key, text in fields.items()}
+    return table

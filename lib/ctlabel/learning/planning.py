@@ -27,9 +27,12 @@ def training_options(site: Site, pipeline: Pipeline) -> tuple[Option, ...]:
     return (seconds, STEPS, *(replace(o, default=o.parse(served.get(o.name, o.default))) for o in learner.options))
 
 
-def labelled_studies(site: Site, pipeline: Pipeline, as_of: int | None = None) -> dict[str, dict[str, Revision]]:
-    """By study, the current revisions that the pipeline's learner reads."""
+def labelled_studies(
+    site: Site, pipeline: Pipeline, as_of: int | None = None, *, approved: bool = False
+) -> dict[str, dict[str, Revision]]:
+    """By study, the current revisions that the pipeline's learner reads. A rejected one is never among them."""
     current = site.labels.all_current((*pipeline.learns, *pipeline.learner.also_reads), as_of=as_of)
+    current = site.reviews.usable(current, approved=approved)
     for revisions in current.values():
         for name, revision in list(revisions.items()):
             # Other learners would take the slices that nobody saw for background.

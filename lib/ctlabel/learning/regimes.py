@@ -23,7 +23,7 @@ class Regime:
 
     def check_labels(self, site: Site, pipeline: Pipeline, settings: Mapping[str, Any], as_of: int) -> None:
         """Refuse, with the reason, if the labels up to the revision `as_of` are too few."""
-        labelled = labelled_studies(site, pipeline, as_of)
+        labelled = labelled_studies(site, pipeline, as_of, approved=bool(settings.get("approved")))
         split_studies(site, pipeline.learner.name, corrected_studies(site, labelled), store=False, structures=labelled)
 
     def training(

@@ -62,8 +62,12 @@ def split_studies(
     *,
     store: bool,
     structures: Mapping[str, Iterable[str]] | None = None,
+    is_taught: bool = False,
 ) -> dict[str, Role]:
-    """A role for each labelled study, or a refusal that says how many more patients are needed."""
+    """Return a role for each labelled study, or refuse and say how many more patients are needed.
+
+    A model that `is_taught` by another needs no corrected label.
+    """
     listed = site.patients()
     patient_of = {study: patient.id for study, patient in listed.items()}
     studies = [study for study in corrected_by_study if study in patient_of]
@@ -79,7 +83,7 @@ def split_studies(
         for structure in (structures or {}).get(study, ()):
             labelled_with[structure].add(patient_of[study])
     roles = place_patients(patients, corrected, stored_roles(site, model, patient_of), labelled_with.values())
-    if missing := 2 - len({roles[patient] for patient in corrected}):
+    if not is_taught and (missing := 2 - len({roles[patient] for patient in corrected})):
         raise Refusal(
             f"Training {model} needs a corrected label to learn from and another to be judged on; unchanged "
             f"auto-labels cannot show an improvement. Correct {missing} more new patient(s)."

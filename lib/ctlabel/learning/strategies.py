@@ -1,12 +1,18 @@
 """Which study an annotator gets next."""
 
 import hashlib
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ctlabel.errors import Incomplete, Refusal, Unavailable
 from ctlabel.learning.appraisals import Appraisals, best_appraised
 from ctlabel.pipelines.common.pipeline import Pipeline
+from ctlabel.store.leases import Choose
 from ctlabel.store.site import Site
+
+MAX_INCOMPLETE = 10  # series in a row that a PACS cannot send, before a request gives up
+PASSED_OVER_SECONDS = 3600
 
 
 def labelled_for(site: Site, pipeline: Pipeline | None, only: str | None = None) -> set[str]:
@@ -54,26 +60,60 @@ def upcoming(site: Site, chooser: Chooser, count: int) -> list[str]:
     return list(dict.fromkeys(chosen))
 
 
-def next_unlabelled(site: Site, client: str, chooser: Chooser, *, named: bool = True) -> str | None:
-    """Choose a study, and open it for `client`. Until appraisals are ready, the informative choice is a random one."""
-    pool, incomplete = _Pool(site, chooser), None
-    while study := site.leases.claim(client, pool.choose, named=named):
-        pool.studies.remove(study)
+def next_unlabelled(
+    site: Site, client: str, chooser: Chooser, *, named: bool = True, first: Mapping[str, float] | None = None
+) -> str | None:
+    """Choose a study, and open it for `client`. Until appraisals are ready, the informative choice is a random one.
+
+    Labelled studies in `first` come before all others, unless the client has opened them since the time given.
+    """
+    pool, waiting = _Pool(site, chooser), dict(first or {})
+
+    def choose(held: set[str], opened: dict[str, float]) -> str | None:
+        free = [study for study in waiting if study not in held]
+        new = next((study for study in free if opened.get(study, 0) <= waiting[study]), None)
+        return new or pool.choose(held, opened) or min(free, key=lambda study: opened[study], default=None)
+
+    def is_wanted(study: str) -> bool:  # it may turn out to be a labelled scan's copy
+        return study in waiting or study not in labelled_for(site, chooser.pipeline, study)
+
+    return open_chosen(site, client, choose, is_wanted, named=named)
+
+
+def next_in_order(site: Site, client: str, studies: Sequence[str], *, named: bool = True) -> str | None:
+    """Open the first study that nobody has open. Those that the client has just passed over go to the back."""
+
+    def choose(held: set[str], opened: dict[str, float]) -> str | None:
+        lately = {study: when for study, when in opened.items() if when > time.time() - PASSED_OVER_SECONDS}
+        return min((one for one in studies if one not in held), key=lambda one: lately.get(one, 0), default=None)
+
+    return open_chosen(site, client, choose, lambda study: True, named=named)
+
+
+def open_chosen(
+    site: Site, client: str, choose: Choose, is_wanted: Callable[[str], bool], *, named: bool
+) -> str | None:
+    """Lease and open a study, passing over those that cannot be read or are not wanted after all."""
+    tried, incomplete = set[str](), list[Incomplete]()
+    while len(incomplete) < MAX_INCOMPLETE and (
+        study := site.leases.claim(client, lambda held, opened: choose(held | tried, opened), named=named)
+    ):
+        tried.add(study)
         try:
             volume = site.studies.volume(study)
-            if study not in labelled_for(site, chooser.pipeline, study):  # it may turn out to be a labelled scan's copy
+            if is_wanted(study):
                 site.openings.open(client, study, volume, named=named)
                 return study
         except Unavailable:
             site.leases.release(client, study)
             raise
         except Incomplete as refusal:
-            incomplete = refusal
+            incomplete.append(refusal)
         except Refusal:
             pass
         site.leases.release(client, study)
     if incomplete:
-        raise incomplete
+        raise incomplete[-1]
     return None
 
 

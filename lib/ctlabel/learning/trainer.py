@@ -4,10 +4,11 @@ import hashlib
 import shutil
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from ctlabel.learning.versions import SHIPPED
 from ctlabel.networks.stored_examples import stored_examples
 from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.pipeline import Case, Example, Pipeline, Truth
+from ctlabel.pipelines.common.straightening import straightened
 from ctlabel.store.site import Site
 
 MIN_STUDY_LIMIT = 120
@@ -45,7 +47,10 @@ class Trainer(Training):
         needs_of: Callable[[str], object],
     ) -> None:
         super().__init__(site, pipeline, run, case_of)
-        self._labelled, self._needs_of = labelled_studies(site, pipeline, run.last_revision), needs_of
+        self._labelled = labelled_studies(
+            site, pipeline, run.last_revision, approved=bool(run.settings.get("approved"))
+        )
+        self._needs_of = needs_of
         self._corrected = corrected_studies(site, self._labelled)
         self._cache, self._settings = site.state / "cache" / "examples" / run.model, run.settings
         self._is_first = run.parent == SHIPPED and self._learner.shipped is None
@@ -59,14 +64,17 @@ class Trainer(Training):
         patients = self._site.patients()
         for note in convention_notes(self._site, self._labelled):
             self._say(note)
+        for note in self._site.patient_notes():
+            self._say(note)
         if stranded := len({revision.fingerprint for revision in self._site.labels.stranded()}):
             self._say(f"{stranded} labelled scan(s) are missing, and are left out; `ctlabel check` names them.")
         if unknown := sum(not patients[study].known for study in (*training, *held_out)):
             self._say(f"{unknown} studies have no known patient, and each counts as one; list them in patients.csv.")
         resuming = any(self._runs.checkpoints(run).glob("*.safetensors"))
         self._say(f"{'Resuming' if resuming else 'Fitting'} on {len(training)} studies; {len(held_out)} are held out.")
-        # Corrected studies count twice: accepted ones only repeat what a model already does.
-        examples = [example for study in training for example in self._examples[study] * (1 + self._corrected[study])]
+        examples = [
+            example for study in training for example in self._examples[study] * self._weight_of(study, training)
+        ]
         budget, started = self._budget(PREPARED, FITTED), time.monotonic()
         weights = fit_together(learner, examples, parent, self._settings, budget)
         steps = sum(budget.steps_taken.values()) if budget.steps_taken else None
@@ -76,20 +84,25 @@ class Trainer(Training):
             self._report(FITTED + (1 - FITTED) * number / len(held_out))
             before, after = self._scores_before[study], self._score_of_new(study, weights)
             scores.append(HeldOutScore(study, patients[study].id, self._corrected[study], before, after))
-        rules = Rules(learner.accepted_margin, learner.patient_margin, learner.metric)
-        promote, verdict = judge(scores, rules, effort, is_first=self._is_first)
-        record = {
-            "training": {study: [r.id for r in self._labelled[study].values()] for study in training},
-            "held_out": [asdict(score) for score in scores],
-            "verdict": verdict,
-        }
+        promote, record = self._judged(scores, effort)
+        record["training"] = {study: [r.id for r in self._labelled[study].values()] for study in training}
         return self._finish(weights, record, promote=promote)
+
+    def _weight_of(self, study: str, training: Sequence[str]) -> int:
+        """A corrected study counts twice, as an accepted one only repeats what a model already does."""
+        return 1 + self._corrected[study]
+
+    def _judged(self, scores: list[HeldOutScore], effort: Effort) -> tuple[bool, dict[str, Any]]:
+        """Return whether to serve the new version, and what to record of that."""
+        rules = Rules(self._learner.accepted_margin, self._learner.patient_margin, self._learner.metric)
+        promote, verdict = judge(scores, rules, effort, is_first=self._is_first)
+        return promote, {"held_out": [asdict(score) for score in scores], "verdict": verdict}
 
     def _prepare(self, parent: Weights) -> tuple[list[str], list[str]]:
         """A study that cannot be used is named and dropped, and the patients are shared out again without it."""
         while True:
             roles = self._split(store=False)
-            newest = sorted(roles, key=lambda study: -max(r.id for r in self._labelled[study].values()))
+            newest = sorted(roles, key=lambda study: -max((r.id for r in self._labelled[study].values()), default=0))
             training = self._with_replay([study for study in newest if roles[study] == "training"])
             held_out = _of_each_kind([study for study in newest if roles[study] == "held_out"], self._corrected)
             self._settings = self._learner.planned(self._run.settings, parent, self._sample_of(training))
@@ -105,7 +118,7 @@ class Trainer(Training):
                 except Unavailable:
                     raise
                 except Refusal as refusal:
-                    self._say(f"Skipped {study}: {refusal}")
+                    self._say(f"Skipped {self._site.studies.title(study)}: {refusal}")
                     del self._labelled[study], self._corrected[study]
             if len(self._labelled) == usable:
                 break
@@ -161,7 +174,7 @@ class Trainer(Training):
         case, revisions = self._case_of(study), self._labelled[study]
         if any(revision.fingerprint != case.volume.fingerprint for revision in revisions.values()):
             raise Refusal("its image was replaced after it was labelled.")
-        return case, truth_of(self._site, revisions, case.volume.hu.shape)
+        return straightened(case), truth_of(self._site, revisions, case.volume, straight=True)
 
     def _cache_folder(self, study: str) -> Path:
         run, labels = self._run, sorted(revision.content for revision in self._labelled[study].values())

@@ -40,6 +40,14 @@ def load_weights(path: Path | None, expected_checksum: str | None = None) -> Wei
     return Weights.load(path) if path else Weights({}, {})
 
 
+@lru_cache(maxsize=4)
+def _completed(weights: Weights, shipped: Weights, prefixes: tuple[str, ...]) -> Weights:
+    """Give a version from an earlier release the networks that its model has gained since."""
+    return Weights(
+        weights.tensors | {n: t for n, t in shipped.tensors.items() if n.startswith(prefixes)}, weights.settings
+    )
+
+
 class Versions:
     def __init__(self, site: Site) -> None:
         self._index, self._folder = site.index, site.state / "models"
@@ -51,7 +59,9 @@ class Versions:
     def weights(self, learner: Learner, number: int) -> Weights:
         if number == SHIPPED:
             return load_weights(learner.shipped)
-        return load_weights(self._path(learner.name, number), self.checksum(learner.name, number))
+        weights = load_weights(self._path(learner.name, number), self.checksum(learner.name, number))
+        missing = tuple(f"{part}." for part in learner.later_parts if not weights.part(part))
+        return _completed(weights, load_weights(learner.shipped), missing) if missing else weights
 
     def checksum(self, model: str, number: int) -> str | None:
         """Identify a site's weights, as their number may not after a restore. None for the shipped ones."""

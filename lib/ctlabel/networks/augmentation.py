@@ -7,24 +7,24 @@ import torch
 from scipy.spatial.transform import Rotation
 from torch.nn import functional
 
-from ctlabel.imaging.volume import AIR_HU
+from ctlabel.imaging.hounsfield import AIR_HU
 from ctlabel.networks.contrast import without_contrast
 from ctlabel.networks.examples import FULL, UNKNOWN
 from ctlabel.networks.stored_examples import Example
 
 ON_A_SITE = 0.7  # of the patches; the others lie anywhere
-# Changes a patch's HU, given its target [structure, z, y, x], in ways that are particular to one model.
-Variation = Callable[[torch.Tensor, torch.Tensor, np.random.Generator], torch.Tensor]
+Patch = tuple[torch.Tensor, torch.Tensor]  # HU as [z, y, x], and the target as [structure, z, y, x]
+Variation = Callable[[torch.Tensor, torch.Tensor, np.random.Generator], Patch]  # one that is particular to a model
 
 
 def random_patch(
     example: Example, patch: Sequence[int], rng: np.random.Generator, vary: Variation | None = None
-) -> tuple[torch.Tensor, torch.Tensor]:
+) -> Patch:
     """Return HU as [z, y, x], and the target as [structure, z, y, x], which is NaN where nothing is known."""
     hu, target = _warped(example, np.array(patch), rng)
     hu = _with_other_contrast(hu, rng)
     if vary:
-        hu = vary(hu, target, rng)
+        hu, target = vary(hu, target, rng)
     if rng.random() < 0.15:  # a small, round field of view
         y, x = (torch.arange(n) - n / 2 + rng.normal(0, n / 8) for n in patch[1:])
         beyond = y[:, None] ** 2 + x**2 > (rng.uniform(0.42, 0.62) * patch[1]) ** 2
@@ -47,7 +47,7 @@ def smooth_field(cells: int, shape: Sequence[int], rng: np.random.Generator) -> 
     return functional.interpolate(knots, tuple(shape), mode="trilinear")[0, 0]
 
 
-def _warped(example: Example, patch: np.ndarray, rng: np.random.Generator) -> tuple[torch.Tensor, torch.Tensor]:
+def _warped(example: Example, patch: np.ndarray, rng: np.random.Generator) -> Patch:
     shape, half = np.array(example["hu"].shape), patch / 2
     on_a_site = len(example["sites"]) and rng.random() < ON_A_SITE
     centre = rng.choice(example["sites"]) + rng.normal(0, 0.3 * half) if on_a_site else rng.uniform(0, shape)

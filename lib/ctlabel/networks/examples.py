@@ -4,7 +4,7 @@
 or `UNKNOWN`. `sites` are voxels to centre patches on.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy import ndimage
@@ -30,25 +30,25 @@ def examples_of(volume: Volume, truth: Mapping[str, Truth], plan: Plan, start: W
     `start` is the version that is being corrected. Patches are drawn more often where it differs from a label.
     """
     hu, grid = body_at_coarse_spacing(volume)
-    shares = _shares(volume, truth, plan, grid)
+    shares = shares_on(volume, truth, plan.structures, grid)
     labelled = np.nan_to_num(shares).max(axis=0) > 0
     if not labelled.any() and any(label.mask.any() for label in truth.values()):
         raise Refusal(f"its label of {', '.join(truth)} lies outside the body.")
     if plan.locator is None:
-        return [_example(hu, shares, plan.outliner, start)]
+        return [stage_example(hu, shares, plan.outliner, start)]
     # A thin structure fills little of any coarse voxel, so the locator learns its surroundings.
     near = ndimage.maximum_filter(np.nan_to_num(shares) > 0.02, (1, 3, 3, 3))
-    examples = [_example(hu, np.where(near, np.float32(1), shares * 0), plan.locator, start)]
+    examples = [stage_example(hu, np.where(near, np.float32(1), shares * 0), plan.locator, start)]
     if labelled.any():
         hu, grid = region_around(volume, labelled, grid, plan.spacing_mm)
-        examples.append(_example(hu, _shares(volume, truth, plan, grid), plan.outliner, start))
+        examples.append(stage_example(hu, shares_on(volume, truth, plan.structures, grid), plan.outliner, start))
     return examples
 
 
-def _shares(volume: Volume, truth: Mapping[str, Truth], plan: Plan, grid: Grid) -> np.ndarray:
+def shares_on(volume: Volume, truth: Mapping[str, Truth], structures: Sequence[str], grid: Grid) -> np.ndarray:
     """Return [structure, z, y, x] from 0 to 1, and NaN where nothing is known."""
-    shares = np.full((len(plan.structures), *grid.shape), np.nan, np.float32)
-    for share, name in zip(shares, plan.structures, strict=True):
+    shares = np.full((len(structures), *grid.shape), np.nan, np.float32)
+    for share, name in zip(shares, structures, strict=True):
         if (label := truth.get(name)) is None:
             continue
         if label.slices:
@@ -73,7 +73,8 @@ def _thickened(label: Truth, slice_mm: float, spacing_mm: float) -> tuple[np.nda
     return label.mask[nearest] & known, known
 
 
-def _example(hu: np.ndarray, shares: np.ndarray, stage: Stage, start: Weights | None) -> Example:
+def stage_example(hu: np.ndarray, shares: np.ndarray, stage: Stage, start: Weights | None = None) -> Example:
+    """Make the example for one network, from `shares` as `shares_on` gives them."""
     rng, sites = np.random.default_rng(0), [np.zeros((0, 3), int)]
     drawn = probabilities_of(hu, start, stage) if start else None
     for number, share in enumerate(shares):

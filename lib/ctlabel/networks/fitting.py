@@ -48,25 +48,30 @@ def fit_segmentation(
         own = [example for example in examples if stage.part in example]
         if not any(len(example["sites"]) for example in own):
             raise Refusal(f"No training patient has any {' or '.join(plan.structures)}; at least one is needed.")
-        network = networks[stage.part] = stage.network()
-        if not warm_start(network, stage.part, start) and features:
-            trunk = {name: tensor for name, tensor in features.part("unet").items() if not name.startswith("classify.")}
-            network.load_state_dict(trunk, strict=False)
-        _fit(network, stage, own, plan.patch, share, rate or (TUNING_RATE if start else FRESH_RATE), vary)
+        networks[stage.part] = fit_stage(
+            stage, own, plan.patch, share, start=start, features=features, rate=rate, vary=vary
+        )
         if stage == plan.outliner:
-            _calibrate(network, stage, own)
+            _calibrate(networks[stage.part], stage, own)
     return Weights.of(plan.as_settings(), **networks)
 
 
-def _fit(
-    network: FoldedUNet,
+def fit_stage(
     stage: Stage,
     examples: Sequence[Example],
     patch: Sequence[int],
     budget: Budget,
-    rate: float,
-    vary: Variation | None,
-) -> None:
+    *,
+    start: Weights | None = None,
+    features: Weights | None = None,
+    rate: float | None = None,
+    vary: Variation | None = None,
+) -> FoldedUNet:
+    """Train one network on random patches of the examples."""
+    network, rate = stage.network(), rate or (TUNING_RATE if start else FRESH_RATE)
+    if not warm_start(network, stage.part, start) and features:
+        trunk = {name: tensor for name, tensor in features.part("unet").items() if not name.startswith("classify.")}
+        network.load_state_dict(trunk, strict=False)
     size = GPU_BATCH if device().type == "cuda" else CPU_BATCH
 
     def make_batch(rng: np.random.Generator) -> tuple[torch.Tensor, torch.Tensor]:
@@ -82,6 +87,7 @@ def _fit(
 
     schedule = adam(rate).freezing_batch_norm_at(FROZEN_FROM if rate > 2 * TUNING_RATE else 0)
     train_on_batches(stage.part, network, make_batch, batch_loss, budget, schedule)
+    return network
 
 
 def _calibrate(network: FoldedUNet, stage: Stage, examples: Sequence[Example]) -> None:

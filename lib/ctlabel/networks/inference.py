@@ -8,10 +8,11 @@ from scipy import ndimage
 
 from ctlabel.errors import Refusal
 from ctlabel.imaging.grid import Grid, bounding_box
+from ctlabel.imaging.hounsfield import AIR_HU
 from ctlabel.imaging.mask import EMPTY, Mask, union
 from ctlabel.imaging.morphology import components
 from ctlabel.imaging.resampling import resample, straight_grid
-from ctlabel.imaging.volume import AIR_HU, Volume
+from ctlabel.imaging.volume import Volume
 from ctlabel.networks.plan import COARSE_MM, Plan, Stage
 from ctlabel.networks.runtime import infer
 from ctlabel.networks.tiles import back_to_scan, in_tiles

@@ -53,6 +53,7 @@ class Plan:
     min_piece_ml: Sequence[float] = ()
     min_piece_share: Sequence[float] = ()
     kept: Mapping[str, str] = field(default_factory=dict)
+    max_hu: Mapping[str, float] = field(default_factory=dict)  # for a structure that is only a lumen
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> Self:

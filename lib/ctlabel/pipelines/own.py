@@ -1,6 +1,7 @@
 """A site's own model of any structures that it has labelled. Its network is planned from those labels."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -46,11 +47,20 @@ class OwnLearner(SegmentationLearner):
         features = Weights.load(self._features) if start is None and settings["features"] == "shipped" else None
         return fit_segmentation(examples, Plan.of(settings), budget, start=start, features=features)
 
+    def plan_with_clean_up(self, weights: Weights) -> Plan:
+        """The next patient may have a small lesion beside a large one, although none so far had."""
+        plan = Plan.of(weights.settings)
+        none = [0] * len(plan.structures)
+        shares = [
+            share * (name not in self._lesions)
+            for name, share in zip(plan.structures, plan.min_piece_share or none, strict=True)
+        ]
+        return replace(plan, min_piece_ml=plan.min_piece_ml or none, min_piece_share=shares)
+
     def tidy(self, prediction: Prediction, plan: Plan, name: str) -> None:
-        limits = zip(plan.structures, prediction.probabilities, plan.min_piece_ml, plan.min_piece_share, strict=False)
-        for structure, probability, min_ml, min_share in limits:
-            # The next patient may have a small lesion beside a large one, although none so far had.
-            drop_small_pieces(probability, prediction.grid, min_ml, 0 if structure in self._lesions else min_share)
+        limits = zip(prediction.probabilities, plan.min_piece_ml, plan.min_piece_share, strict=True)
+        for probability, min_ml, min_share in limits:
+            drop_small_pieces(probability, prediction.grid, min_ml, min_share)
 
 
 class OwnModel(Pipeline):

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from ctlabel.files import replacing
 from ctlabel.metrics import froc
 from ctlabel.metrics.confidence import Estimate, mean_over_patients
-from ctlabel.reports.spreadsheet import write_csv
+from ctlabel.store.spreadsheet import write_csv
 
 METRICS = ("dice", "hd95_mm", "sensitivity", "specificity", "centreline_dice")
 
@@ -35,6 +35,7 @@ class Evaluation:
     cases: list[CaseScore] = field(default_factory=list)
     scans: list[froc.ScanMarks] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list)  # for each scan that the model outlined
 
     def overall(self) -> dict[str, dict[str, Estimate]]:
         """By structure and metric."""
@@ -71,6 +72,27 @@ class Evaluation:
         if rates := self.froc_rows():
             write_csv(folder / "froc.csv", ("false_positives_per_scan", "sensitivity", "low", "high"), rates)
             write_froc_plot({f"{self.model} {self.version}": self.scans}, folder / "froc.png", self.rates)
+
+
+COMPARISON = ("Structure", "Model", "Version", "Patients", "Dice", "HD95, mm", "Seconds a scan")
+
+
+def comparison(reports: Sequence[Evaluation]) -> list[tuple[object, ...]]:
+    """Return a row for each structure and model, with the models of one structure together."""
+    rows = [
+        (
+            name,
+            one.model,
+            one.version,
+            by["dice"].patients,
+            f"{by['dice']:.3f}",
+            f"{by['hd95_mm']:.1f}",
+            f"{np.median(one.seconds or np.nan):.1f}",
+        )
+        for one in reports
+        for name, by in one.overall().items()
+    ]
+    return sorted(rows, key=lambda row: str(row[0]))
 
 
 def write_froc_plot(

@@ -4,7 +4,7 @@ from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from ctlabel.metrics.grades import GradeScores
-from ctlabel.reports.spreadsheet import write_csv
+from ctlabel.store.spreadsheet import write_csv
 
 HEADER = ("Method", "Accuracy", "Precision", "Recall", "Specificity", "F1", "AUC")
 

@@ -21,6 +21,7 @@ class Annotator:
     kinds: Counter[str]
     conflicts: int
     last_time: float
+    median_minutes: float | None
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Corrections:
     unchanged: int
     median_share: float
     mean_share: float
+    median_minutes: float | None
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,37 @@ class ModelState:
 
 
 @dataclass(frozen=True)
+class StudyName:
+    text: str
+    link: str  # empty if no viewer can be opened on it
+
+
+@dataclass(frozen=True)
+class StudyRow:
+    study: StudyName
+    authors: list[str]
+    state: str
+    comment: str
+    minutes: float | None
+    time: float
+
+
+@dataclass(frozen=True)
+class AgreementRow:
+    """The mean Dice, the median surface distance, and how many of the lesions that either marked were matched."""
+
+    structure: str
+    between: str
+    studies: int
+    dice: float
+    hd95_mm: float | None
+    matched: int
+    lesions: int
+
+
+@dataclass(frozen=True)
 class Review:
-    study: str
+    study: StudyName
     reason: str
     jpeg: bytes | None
 
@@ -69,6 +100,8 @@ class TeamPage:
     corrections: dict[str, list[Corrections]]
     models: list[ModelState]
     reviews: list[Review]
+    rows: list[StudyRow]
+    agreement: list[AgreementRow]
 
     def html(self) -> str:
         environment = Environment(
@@ -82,6 +115,7 @@ class TeamPage:
             "when": lambda seconds: time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds)),
             "percent": lambda share: f"{share:.1%}",
             "score": lambda value: "" if value is None else f"{value:.3f}",
+            "tenths": lambda value: "" if value is None else f"{value:.1f}",
             "base64": lambda content: base64.b64encode(content).decode(),
         }
         return environment.get_template("team_page.html").render(page=self, now=time.time())

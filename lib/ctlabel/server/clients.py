@@ -16,15 +16,29 @@ class Client:
     key: str
     author: str
     named: bool = True
+    may_review: bool = True
+    is_signed: bool = True  # whether `author` is a name that the person gave
 
     @classmethod
-    def of(cls, address: str, client_id: Any, login: str | None = None) -> Self:
-        """Slicer's default id is the same for everyone, so the address is part of who a client is."""
+    def of(cls, address: str, client_id: Any, login: str | None = None, *, may_review: bool = True) -> Self:
+        """An account is one client wherever it is. Without one the address counts, as Slicer's default id is shared."""
         name = str(client_id or "").strip()
         if len(name) > MAX_ID_LENGTH or not name.isprintable():
             raise Refusal(f"The client id must be printable text of at most {MAX_ID_LENGTH} characters.")
-        own_name = login or ("" if name == SLICER_DEFAULT_ID else name)
-        return cls(f"{address} {login or ''} {name}", own_name or f"{name or 'anonymous'}@{address}", bool(own_name))
+        if login:
+            return cls(f"account {login}\n", login, may_review=may_review)
+        own_name = "" if name == SLICER_DEFAULT_ID else name
+        return cls(
+            f"{address}  {name}",
+            own_name or f"{name or 'anonymous'}@{address}",
+            bool(own_name),
+            is_signed=bool(own_name),
+        )
+
+    @property
+    def every_tab(self) -> str:
+        """What the keys of all of this person's viewers start with, as far as that is known."""
+        return self.key.partition("\n")[0] + "\n" if "\n" in self.key else self.key
 
     @classmethod
     def in_request(cls, request: dict[str, Any]) -> "Client":

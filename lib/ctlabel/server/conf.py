@@ -15,6 +15,7 @@ RETRAIN_AFTER = Option(
     "retrain_after", 5, "New corrected studies that start a training; 0 for never", limits=(0, 10**6)
 )
 PRELABEL = Option("prelabel", 3, "Coming studies to run models on ahead of time; 0 for none", limits=(0, 1000))
+SECOND_READINGS = Option("second_readings", 0, "The percentage of studies that two people read", limits=(0, 100))
 TRAINING = (
     Option("train_seconds", 0, "Time budget of a training; 0 for each model's own", limits=(0, 7 * 24 * 3600)),
     Option("train_steps", 0, "End a training sooner, after this many steps", limits=STEPS.limits),
@@ -25,6 +26,7 @@ _KEYS = (
     "hosts",
     RETRAIN_AFTER.name,
     PRELABEL.name,
+    SECOND_READINGS.name,
     *(option.name for option in TRAINING),
     "server_mode",
 )
@@ -38,6 +40,7 @@ class Conf:
     retrain_after: int
     prelabel: int
     training: dict[str, int]
+    second_reading_share: float
 
     @classmethod
     def parse(cls, conf: Mapping[str, Any], site: Site | None = None) -> Self:
@@ -50,7 +53,10 @@ class Conf:
             allow = tuple(ip_network(network, strict=False) for network in _items(conf.get("allow", "")))
         except ValueError as error:
             raise Refusal(f"--conf allow takes networks such as 192.168.1.0/24: {error}.") from error
-        numbers = {o.name: int(o.parse(conf.get(o.name, o.default))) for o in (RETRAIN_AFTER, PRELABEL, *TRAINING)}
+        numbers = {
+            o.name: int(o.parse(conf.get(o.name, o.default)))
+            for o in (RETRAIN_AFTER, PRELABEL, SECOND_READINGS, *TRAINING)
+        }
         training = {o.name.removeprefix("train_"): numbers[o.name] for o in TRAINING if numbers[o.name]}
         hosts = tuple(host.lower() for host in _items(conf.get("hosts", "")))
         return cls(
@@ -60,6 +66,7 @@ class Conf:
             numbers[RETRAIN_AFTER.name],
             numbers[PRELABEL.name],
             training,
+            numbers[SECOND_READINGS.name] / 100,
         )
 
     def serves(self, model: str) -> bool:

@@ -7,8 +7,10 @@ import logging
 import re
 import shutil
 import uuid
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -16,14 +18,17 @@ from monailabel.interfaces.datastore import Datastore
 
 from ctlabel import memory
 from ctlabel.catalog.structures import BOXES, in_drawing_order
-from ctlabel.datasets.layouts import export_labels
+from ctlabel.datasets import monai_label
+from ctlabel.datasets.exporting import export_labels
 from ctlabel.errors import NotFound, Refusal, TooLarge, Unavailable
 from ctlabel.files import scratch_folder, trim_folder, write_text
 from ctlabel.imaging.boxes import MAX_BYTES, from_markups
 from ctlabel.imaging.formats import split_extension
+from ctlabel.imaging.image_files import read_header
 from ctlabel.imaging.label_files import has_layers, read_segments
-from ctlabel.imaging.mask import visible_parts
+from ctlabel.imaging.mask import Mask, visible_parts
 from ctlabel.imaging.reading import read_volume
+from ctlabel.imaging.slice_stack import SliceStack
 from ctlabel.imaging.volume import Volume
 from ctlabel.imaging.writing import write_image, write_masks
 from ctlabel.server.clients import Client
@@ -31,13 +36,16 @@ from ctlabel.server.open_scans import OpenScans
 from ctlabel.store.checking import stranded_labels
 from ctlabel.store.entries import Entry
 from ctlabel.store.openings import Name
+from ctlabel.store.reviews import Verdicts
 from ctlabel.store.revisions import Revision
 from ctlabel.store.site import Site
+from ctlabel.store.sources import Study
 from ctlabel.store.study_ids import MAX_ID_LENGTH, file_safe
 
 logger = logging.getLogger(__name__)
 
 FINAL, BOXES_TAG = "final", "boxes"
+READING_TAGS = ("reading_1", "reading_2")
 COPIES_BYTES = 2 * 1024**3
 _OPENED_AS_IS = (".nii.gz", ".nii", ".nrrd", ".mha")
 
@@ -72,7 +80,7 @@ class SiteDatastore(Datastore):
         else:
             segments = read_segments(label, volume.stored_grid, label_info, name)
             submit = self.site.submits.of_segments(
-                client.key, volume, segments, "layers" if has_layers(label) else "flat"
+                client.key, volume, segments, "layers" if has_layers(label) else "flat", author=client.author
             )
         if upload:  # only now, so that a refused submit leaves the scan private
             study = self.site.studies.add_upload(volume, image_id)
@@ -124,25 +132,28 @@ class SiteDatastore(Datastore):
     def get_image_uri(self, image_id: str) -> str:
         """One file that a viewer opens on the server's own grid: the user's, or a converted copy."""
         original = self.site.studies.plain_file(self.site.studies.get(image_id))
-        if original and original.name.endswith(_OPENED_AS_IS):
+        if original and original.name.endswith(_OPENED_AS_IS) and not _is_sheared(original):
             return str(original)
         volume = self.site.studies.volume(image_id)
         memory.claim(volume.hu.size)
-        return self._copy(
-            volume.image_key, f"{file_safe(image_id)}.nrrd", lambda path: write_image(volume.image(), path)
-        )
+        name = f"{file_safe(image_id)}{_served_extension(self.site.studies.get(image_id))}"
+        return self._copy(volume.image_key, name, lambda path: write_image(volume.image(), path))
 
-    def get_label_uri(self, label_id: str, label_tag: str, client: Client | None = None) -> str:
-        """Return a file with the current label. A client that says who it is has thereby loaded that label."""
+    def get_label_uri(self, label_id: str, label_tag: str, client: Client | None = None, reader: str = "") -> str:
+        """Return a file with the current label, as `reader` may see it. A `client` has thereby loaded that label."""
         volume, name = self.site.studies.volume(label_id), file_safe(label_id)
-        if label_tag == BOXES_TAG and (boxed := self.site.labels.current(label_id, boxes=True).get(BOXES)):
+        if label_tag == BOXES_TAG and (
+            boxed := self.site.labels.current(label_id, boxes=True, reader=reader).get(BOXES)
+        ):
             path = self._copy(boxed.content, f"{name}.mrk.json", lambda path: write_text(path, boxed.boxes or ""))
             saved = {BOXES: self.site.as_base(boxed)}
-        elif label_tag == FINAL and (saved := self.site.saved(label_id)):
-            memory.claim(volume.hu.size)
+        elif label_tag == FINAL and (saved := self.site.saved(label_id, reader=reader)):
             masks = {structure: base.mask for structure, base in saved.items()}
-            content = (volume.image_key, sorted((structure, mask.digest) for structure, mask in masks.items()))
-            path = self._copy(content, f"{name}.nrrd", lambda path: write_masks(masks, volume.stored_grid, path))
+            path = self._label_file(volume, masks, f"{name}.nrrd", with_table=True)
+        elif label_tag in READING_TAGS and (readings := self.site.readings.of(volume.fingerprint)):
+            reading = (readings.first, readings.second)[READING_TAGS.index(label_tag)]
+            masks = {structure: self.site.labels.mask(r) for structure, r in reading.items() if structure != BOXES}
+            return self._label_file(volume, masks, f"{name}-{label_tag}.seg.nrrd")
         else:
             raise NotFound(f"{label_id} has no label tagged {label_tag[:40]!r}.")
         if client:
@@ -150,6 +161,12 @@ class SiteDatastore(Datastore):
             bases = {structure: replace(base, flattened=shown[structure]) for structure, base in saved.items()}
             self.site.openings.add_bases(client.key, label_id, volume, bases)
         return path
+
+    def _label_file(self, volume: Volume, masks: Mapping[str, Mask], name: str, *, with_table: bool = False) -> str:
+        memory.claim(volume.hu.size)
+        content = (volume.image_key, sorted((structure, mask.digest) for structure, mask in masks.items()))
+        write = partial(write_masks, masks, volume.stored_grid, with_table=with_table)
+        return self._copy((content, with_table), name, write)
 
     def get_image(self, image_id: str, params: Any = None) -> io.BytesIO:
         return io.BytesIO(Path(self.get_image_uri(image_id)).read_bytes())
@@ -161,9 +178,14 @@ class SiteDatastore(Datastore):
         study = self.site.studies.get(image_id)
         return {**json.loads(study.info), **({"problem": study.problem} if study.problem else {})}
 
-    def get_label_info(self, label_id: str, label_tag: str) -> dict[str, Any]:
-        current = self.site.labels.current(self.site.studies.get(label_id).id)
-        return _label_info(current) if current and label_tag == FINAL else {}
+    def get_label_info(self, label_id: str, label_tag: str, reader: str = "") -> dict[str, Any]:
+        study = self.site.studies.get(label_id)
+        current = self.site.labels.current(study.id, reader=reader)
+        return (
+            _label_info(study, current, self.site.reviews.verdicts(study.fingerprint))
+            if current and label_tag == FINAL
+            else {}
+        )
 
     def get_labels_by_image_id(self, image_id: str) -> dict[str, str]:
         return {image_id: FINAL} if self.site.labels.current(image_id) else {}
@@ -181,13 +203,15 @@ class SiteDatastore(Datastore):
         return sorted(set(self.list_images()) - set(self.get_labeled_images(label_tag, labels)))
 
     def datalist(self) -> list[dict[str, Any]]:
-        """List the files of each labelled study. One that cannot be read is logged and left out."""
+        """List the files of each labelled study. Rejected labels are left out, and unreadable ones with a log line."""
         entries = []
-        for study, revisions in sorted(self.site.labels.all_current().items()):
+        for study, revisions in sorted(self.site.reviews.usable(self.site.labels.all_current()).items()):
             try:
-                if revisions.keys() - {BOXES}:
-                    with memory.turn():
-                        entries.append({"image": self.get_image_uri(study), "label": self.get_label_uri(study, FINAL)})
+                with memory.turn():
+                    volume = self.site.studies.volume(study)
+                    if masks := {name: base.mask for name, base in self.site.saved(study, revisions).items()}:
+                        label = self._label_file(volume, masks, f"{file_safe(study)}.nrrd")
+                        entries.append({"image": self.get_image_uri(study), "label": label})
             except Unavailable:
                 raise
             except Refusal as refusal:
@@ -198,8 +222,8 @@ class SiteDatastore(Datastore):
         """Write a ZIP of the labelled studies in MONAI Label's layout. `left-out.txt` names any that it lacks."""
         with scratch_folder(self._copies.parent) as scratch, memory.turn():
             folder = scratch / "dataset"
-            problems = export_labels(self.site, "monailabel", folder, limit=limit_cases)
-            left_out = [f"{study}: {problem}" for study, problem in problems if problem]
+            problems = export_labels(self.site, monai_label.export, folder, limit=limit_cases, with_key=False)
+            left_out = [f"{study}: {problem}" for study, problem in problems.items() if problem]
             if left_out := left_out + stranded_labels(self.site.labels):
                 write_text(folder / "left-out.txt", "\n".join(left_out) + "\n")
             self._copies.mkdir(exist_ok=True)
@@ -210,21 +234,23 @@ class SiteDatastore(Datastore):
         completed = self.site.labels.labelled_count()
         return {"total": self.site.studies.count(), "completed": completed, "label_tags": {FINAL: completed}}
 
-    def json(self) -> dict[str, Any]:
+    def json(self, reader: str = "") -> dict[str, Any]:
         current, objects = self.site.labels.all_current(copies=True), {}
+        verdicts, hidden = self.site.reviews.verdicts(), self.site.readings.blind_scans(reader)
         for study in self.site.studies.all():
-            image = {
+            image: dict[str, Any] = {
                 "ext": split_extension(study.location)[1],
-                "info": {"problem": study.problem} if study.problem else {},
+                "info": {"name": _download_name(study), **({"problem": study.problem} if study.problem else {})},
             }
-            segments = current.get(study.id, {})
+            segments = {} if study.fingerprint in hidden else current.get(study.id, {})
+            image["info"] |= {"ts": int(max(r.time for r in segments.values()))} if segments else {}
             labels = (
-                {BOXES_TAG: {"ext": ".mrk.json", "info": _label_info({BOXES: segments.pop(BOXES)})}}
+                {BOXES_TAG: {"ext": ".mrk.json", "info": _label_info(study, {BOXES: segments.pop(BOXES)}, verdicts)}}
                 if BOXES in segments
                 else {}
             )
             if segments:
-                labels[FINAL] = {"ext": ".nrrd", "info": _label_info(segments)}
+                labels[FINAL] = {"ext": ".nrrd", "info": _label_info(study, segments, verdicts)}
             objects[study.id] = {"image": image, "labels": labels}
         return {"name": self._name, "description": self._description, "objects": objects}
 
@@ -266,12 +292,42 @@ class SiteDatastore(Datastore):
         return str(path)
 
 
-def _label_info(current: dict[str, Revision]) -> dict[str, Any]:
-    names = in_drawing_order(current)
-    return {
-        "ts": int(max(revision.time for revision in current.values())),
-        "label_info": [
-            {"name": n, "idx": value, "kind": current[n].kind, "author": current[n].author, "revision": current[n].id}
-            for value, n in enumerate(names, 1)
-        ],
+def _is_sheared(path: Path) -> bool:
+    """Viewers differ in what they make of a shear, so they get the slices squarely stacked."""
+    return isinstance(read_header(path, path.name).grid, SliceStack)
+
+
+def _served_extension(study: Study) -> str:
+    return next((extension for extension in _OPENED_AS_IS if study.location.endswith(extension)), ".nrrd")
+
+
+def _download_name(study: Study) -> str:
+    """Slicer keeps downloads by name, so the name changes whenever the files do."""
+    return f"{file_safe(study.id)}-{zlib.crc32(study.stamp.encode()):08x}{_served_extension(study)}"
+
+
+def _label_info(study: Study, current: dict[str, Revision], verdicts: Verdicts) -> dict[str, Any]:
+    """Describe a label. `name`, `client_id` and `segmentationMeta` are what Slicer's Reviewer module reads."""
+    last, words = max(current.values(), key=lambda label: label.id), {verdicts.word_for(r) for r in current.values()}
+    segments = [
+        {"name": r.structure, "idx": value, "kind": r.kind, "author": r.author, "revision": r.id}
+        | ({"review": verdicts.word_for(r)} if verdicts.on(r) else {})
+        for value, r in enumerate((current[name] for name in in_drawing_order(current)), 1)
+    ]
+    info = {
+        "ts": int(last.time),
+        "label_info": segments,
+        "name": f"{file_safe(study.id)}.nrrd",
+        "client_id": last.author,
     }
+    review = max(filter(None, map(verdicts.on, current.values())), key=lambda one: one.time, default=None)
+    level = json.loads(study.info).get("level", "")
+    if review or level:
+        info["segmentationMeta"] = {
+            "status": "approved" if words == {"approved"} else "flagged" if verdicts.returned(current.values()) else "",
+            "approvedBy": review.reviewer if review else "",
+            "comment": review.comment if review else "",
+            "level": level,
+            "editTime": int(review.time if review else last.time),
+        }
+    return info

@@ -1,10 +1,12 @@
 """Who may ask at all. MONAI Label's launcher listens on every interface with no login, so the app checks for itself."""
 
 import socket
+from collections.abc import Callable
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from urllib.parse import urlsplit
 
 from fastapi import HTTPException
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -16,10 +18,9 @@ MAX_OTHER_BYTES = 1024**2
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, conf: Conf, login: bool) -> None:
-        self._app, self._conf, self._login = app, conf, login
-        own_name = socket.gethostname().lower()
-        self._names = {"localhost", *conf.hosts, *((own_name, f"{own_name}.local") if conf.allow or login else ())}
+    def __init__(self, app: ASGIApp, conf: Conf, has_login: Callable[[], bool]) -> None:
+        self._app, self._conf, self._has_login = app, conf, has_login
+        self._names = {f"{socket.gethostname().lower()}{domain}" for domain in ("", ".local")}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -29,7 +30,7 @@ class Guard:
         limit = MAX_UPLOAD_BYTES if headers.get("content-type", "").startswith("multipart/") else MAX_OTHER_BYTES
         too_large = f"The request is over the limit of {limit // 1024**2:,} MB."
         length = headers.get("content-length", "")
-        status, objection = 403, self._objection(scope, headers)
+        status, objection = 403, await run_in_threadpool(self._objection, scope, headers)
         if not objection and length.isdecimal() and int(length[:20]) > limit:
             status, objection = 413, too_large
         if objection:
@@ -49,7 +50,8 @@ class Guard:
 
     def _objection(self, scope: Scope, headers: Headers) -> str | None:
         client = _address((scope.get("client") or ("",))[0])
-        if not (self._login or (client and (client.is_loopback or any(client in net for net in self._conf.allow)))):
+        is_allowed = client and (client.is_loopback or any(client in network for network in self._conf.allow))
+        if not is_allowed and (self._conf.allow or not self._has_login()):
             return "This server answers only its own machine. Its operator can add your network with --conf allow CIDR."
         host = headers.get("host", "").lower()
         if not self._is_own(host, scope):
@@ -70,7 +72,10 @@ class Guard:
             return False
         address, listening = _address(name), _address((scope.get("server") or ("",))[0])
         by_address = address is not None and (address.is_loopback or address.is_unspecified or address == listening)
-        return "@" not in host and (name in self._names or by_address)
+        by_name = name in ("localhost", *self._conf.hosts) or (
+            name in self._names and bool(self._conf.allow or self._has_login())
+        )
+        return "@" not in host and (by_name or by_address)
 
 
 def _address(text: str) -> IPv4Address | IPv6Address | None:

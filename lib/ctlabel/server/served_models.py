@@ -2,7 +2,14 @@
 
 from dataclasses import dataclass
 
-from ctlabel.engine.registry import PIPELINES, own_pipelines, trained_pipeline, untrained_pipelines
+from ctlabel.engine.registry import (
+    CHEST,
+    PIPELINES,
+    outside_pipelines,
+    own_pipelines,
+    trained_pipeline,
+    untrained_pipelines,
+)
 from ctlabel.learning.versions import SHIPPED, Versions
 from ctlabel.pipelines.common.pipeline import Pipeline
 from ctlabel.server.conf import Conf
@@ -42,8 +49,16 @@ class ServedModels:
     def _offer(self) -> Offer:
         built_in, versions = [PIPELINES[name] for name in PIPELINES if self._conf.serves(name)], Versions(self._site)
         own = [pipeline for name, pipeline in own_pipelines(self._site).items() if self._conf.serves(name)]
+        tools = [tool for name, tool in outside_pipelines(self._site).items() if self._conf.serves(name)]
+        defaults = [tool for tool in tools if tool.tool.default_for]  # viewers start with the first model
         return Offer(
-            (*built_in, *(pipeline for pipeline in own if versions.served(pipeline.name) != SHIPPED)),
+            (
+                *defaults,
+                *built_in,
+                *[CHEST] * self._conf.serves(CHEST.name),
+                *(pipeline for pipeline in own if versions.served(pipeline.name) != SHIPPED),
+                *(tool for tool in tools if tool not in defaults),
+            ),
             (*dict.fromkeys(trained_pipeline(pipeline.name) for pipeline in built_in), *own),
             tuple(pipeline for pipeline in untrained_pipelines(self._site) if self._conf.serves(pipeline.name)),
             tuple(self._site.definitions.structures().own),

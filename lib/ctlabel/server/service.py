@@ -14,7 +14,7 @@ from ctlabel import __version__, memory
 from ctlabel.datasets.monai_label import read_in
 from ctlabel.engine.engine import Engine
 from ctlabel.engine.prelabels import Prelabels
-from ctlabel.engine.registry import PROMPTER, SAVED, SCRIBBLES, pipeline_to_train
+from ctlabel.engine.registry import PROMPTER, SAVED, SCRIBBLES, pipeline_named, pipeline_to_train
 from ctlabel.errors import NotFound, Unavailable
 from ctlabel.imaging.formats import split_extension
 from ctlabel.pipelines.common.pipeline import Pipeline
@@ -26,12 +26,16 @@ from ctlabel.server.background.pacs_sender import PacsSender
 from ctlabel.server.background.prelabeller import Prelabeller
 from ctlabel.server.background.supervisor import Supervisor
 from ctlabel.server.background.warm_up import warming_up
+from ctlabel.server.clients import Client
 from ctlabel.server.conf import Conf
 from ctlabel.server.datastore import SiteDatastore
+from ctlabel.server.login import Logins
+from ctlabel.server.long_runs import LongRuns
+from ctlabel.server.reviewer_module import ReviewerModule
 from ctlabel.server.served_models import ServedModels
 from ctlabel.server.tasks.infer import ModelTask, SavedTask, SiteTask
 from ctlabel.server.tasks.prompt import PromptTask, ScribblesTask
-from ctlabel.server.tasks.strategy import InformativeStrategy, RandomStrategy, ResumeStrategy
+from ctlabel.server.tasks.strategy import Handing, InformativeStrategy, RandomStrategy, ResumeStrategy, ReviewStrategy
 from ctlabel.server.tasks.train import ModelTrainer
 from ctlabel.store.pacs.outbox import waiting
 from ctlabel.store.site import Site
@@ -53,6 +57,7 @@ class Service(MONAILabelApp):
         self.batches = Batches(self.site, self.engine, self.prelabels)
         self.prompter = PromptTask(self.store, self.engine)
         self._requests: set[object] = set()
+        self.long_runs, self.logins, self.reviewer_module = LongRuns(), Logins(self.site), ReviewerModule(self.store)
         self._last_request = time.monotonic()
         description = (
             "Auto-labels for chest and liver CT that learn from your corrections. For research; not a medical device."
@@ -82,7 +87,7 @@ class Service(MONAILabelApp):
         first = dict(list(tasks.items())[:1])
         for task in first.values():
             task.runs_on_opening = True
-        listed = [*(label for pipeline in runnable for label in pipeline.labels), *self._offer.own_structures]
+        listed = [*(label for one in runnable for label in one.labels if not one.is_slow), *self._offer.own_structures]
         # SmartEdit starts with the first model that takes clicks.
         prompting = {PROMPTER.name: self.prompter, SCRIBBLES: ScribblesTask(self.store, self.engine)}
         tasks = {**first, **prompting, **tasks} if self.settings.serves(PROMPTER.name) else tasks
@@ -94,11 +99,12 @@ class Service(MONAILabelApp):
         }
 
     def init_strategies(self) -> dict[str, Any]:
-        expect = self.prelabeller.expect
+        handing = Handing(self.prelabeller.expect, self.settings.second_reading_share)
         return {
-            "random": RandomStrategy([pipeline.name for pipeline in self._offer.trained], expect),
-            **{f"active_{p.name}": InformativeStrategy(p, expect) for p in self._offer.appraising},
+            "random": RandomStrategy([pipeline.name for pipeline in self._offer.trained], handing),
+            **{f"active_{p.name}": InformativeStrategy(p, handing) for p in self._offer.appraising},
             "resume": ResumeStrategy(),
+            "review": ReviewStrategy(),
         }
 
     def retrained(self) -> dict[str, ModelTrainer]:
@@ -123,7 +129,13 @@ class Service(MONAILabelApp):
         info = super().info()
         # Viewers read only the first entry, so it is the run in progress, or else the latest.
         stats = sorted(info["train_stats"].items(), key=lambda item: _interest(item[1]))
-        return {**info, "labels": self.listed_labels(), "train_stats": dict(stats), **self._pacs_status()}
+        return {
+            **info,
+            "labels": self.listed_labels(),
+            "train_stats": dict(stats),
+            "running": self.long_runs.progress(),
+            **self._pacs_status(),
+        }
 
     def listed_labels(self) -> list[str]:
         self._follow_models()
@@ -142,6 +154,9 @@ class Service(MONAILabelApp):
 
     def infer_task(self, model: Any) -> SiteTask:
         self._follow_models()
+        if isinstance(model, str) and "," in model:
+            names = [_named("model", self._infers, name.strip()) and name for name in model.split(",")]
+            return ModelTask(self.store, self.engine, self.prelabels, pipeline_named(",".join(names), self.site))
         return _named("model", self._infers, model)
 
     def train(self, request: dict[str, Any]) -> dict[str, Any]:
@@ -177,7 +192,12 @@ class Service(MONAILabelApp):
             path = Path(self.store.get_image_uri(study))
         # Slicer keeps downloads by name, so the name changes whenever the voxels do.
         name = f"{file_safe(study)}-{str(self.site.studies.get(study).fingerprint)[:8]}{split_extension(path)[1]}"
-        return {"id": study, "path": str(path), "name": name, **self.dicom_uids(study)}
+        sample = {"id": study, "path": str(path), "name": name, **self.dicom_uids(study)}
+        if review := self.site.reviews.returned_to(Client.in_request(request).author).get(study):
+            # Slicer shows nothing of this reply but `PatientID`, as the name of the volume.
+            shown = f"{sample.get('PatientID') or study}, returned by {review.reviewer}: {review.comment} (run saved)"
+            sample |= {"comment": review.comment, "PatientID": " ".join(shown.split())}
+        return sample
 
     @contextmanager
     def working(self) -> Iterator[None]:

@@ -18,6 +18,8 @@ class Entry:
 
     @property
     def current(self) -> Revision | None:
+        if self.revision and self.revision.standing == "second_reading":
+            return self.revision
         if self.revision and self.revision.in_force:
             return self.revision if self.revision.standing == "label" else None
         return self.previous

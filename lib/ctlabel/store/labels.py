@@ -50,12 +50,14 @@ class Labels:
         author: str,
         *,
         opened: float | None = None,
+        reader: str = "",
         also: Callable[[sqlite3.Connection, Sequence[Entry]], None] | None = None,
     ) -> list[Entry]:
         """Settle each meaning against the current label, and store the outcome.
 
         The masks are written and read back first. All else, including what `also` does, is one transaction. So a submit
         that raises an error, or is cut off by a kill, is not stored at all. The entries cover every current label too.
+        If `reader` is reading the scan blind, the outcome is their own reading, and the label is left alone.
         """
         files = {
             meaning.mask: self.files.write(meaning.mask, volume.grid, volume.fingerprint)
@@ -64,7 +66,7 @@ class Labels:
         }
         catalog = self._definitions.structures()
         with self._index.transaction() as connection:
-            current, entries = current_on(connection, volume.fingerprint), []
+            current, entries = current_on(connection, volume.fingerprint, reader), []
             unseen = Interpretation("nothing", reason=NOT_ANNOTATED)
             meanings = {**meanings, **{name: unseen for name in current if name not in meanings}}
             decisions = {
@@ -75,6 +77,8 @@ class Labels:
                 if decision.standing:
                     if decision.label.mask not in files:
                         self.files.write(decision.label.mask, volume.grid, volume.fingerprint)
+                    if is_blind(connection, volume.fingerprint, reader):
+                        decision = Decision(decision.label, "second_reading")
                     new = append(connection, _revision(decision, name, study, volume.fingerprint, author, opened))
                 entries.append(Entry(name, meanings[name], new, current.get(name)))
             count = sum(entry.current is not None for entry in entries)
@@ -123,15 +127,16 @@ class Labels:
         except Damaged:
             return None
 
-    def current(self, study: str, *, boxes: bool = False) -> dict[str, Revision]:
+    def current(self, study: str, *, boxes: bool = False, reader: str = "") -> dict[str, Revision]:
         """Return a study's current revisions by structure. Boxes are no segment, and are left out unless asked for."""
         rows = self._index.rows("SELECT fingerprint FROM studies WHERE id = ?", study)
-        current = self.current_on_scan(rows[0][0], boxes=boxes) if rows else {}
+        current = self.current_on_scan(rows[0][0], boxes=boxes, reader=reader) if rows else {}
         return {name: replace(revision, study=study) for name, revision in current.items()}
 
-    def current_on_scan(self, fingerprint: str, *, boxes: bool = False) -> dict[str, Revision]:
+    def current_on_scan(self, fingerprint: str, *, boxes: bool = False, reader: str = "") -> dict[str, Revision]:
         with self._index.connection() as connection:
-            return {name: r for name, r in current_on(connection, fingerprint).items() if boxes or name != BOXES}
+            current = current_on(connection, fingerprint, reader)
+        return {name: revision for name, revision in current.items() if boxes or name != BOXES}
 
     def all_current(
         self, structures: Iterable[str] | None = None, *, as_of: int | None = None, copies: bool = False
@@ -245,7 +250,22 @@ class Labels:
         return dict(map(tuple, self._index.rows(query)))
 
 
-def current_on(connection: sqlite3.Connection, fingerprint: str) -> dict[str, Revision]:
+def is_blind(connection: sqlite3.Connection, fingerprint: str, reader: str) -> bool:
+    query = "SELECT 1 FROM second_readings WHERE fingerprint = ? AND reader = ? AND blind"
+    return bool(reader and connection.execute(query, (fingerprint, reader)).fetchone())
+
+
+def reading_on(connection: sqlite3.Connection, fingerprint: str, reader: str) -> dict[str, Revision]:
+    """Return what a second reader last submitted of each structure, unless they took it back."""
+    query = "SELECT * FROM revisions WHERE fingerprint = ? AND author = ? AND standing = 'second_reading' ORDER BY id"
+    last = {row["structure"]: Revision(**row) for row in connection.execute(query, (fingerprint, reader))}
+    return {name: revision for name, revision in last.items() if revision.mask or revision.absence}
+
+
+def current_on(connection: sqlite3.Connection, fingerprint: str, reader: str = "") -> dict[str, Revision]:
+    """Return a scan's current revisions. For a `reader` who is reading it blind, they are that reader's own."""
+    if is_blind(connection, fingerprint, reader):
+        return reading_on(connection, fingerprint, reader)
     query = f"SELECT * FROM revisions r WHERE fingerprint = ? AND {is_current()} ORDER BY id"
     return {row["structure"]: Revision(**row) for row in connection.execute(query, (fingerprint,))}
 

@@ -7,15 +7,14 @@ from collections.abc import Callable
 from ctlabel.store.index import Index
 
 LEASE_SECONDS = 2 * 3600
+Choose = Callable[[set[str], dict[str, float]], str | None]
 
 
 class Leases:
     def __init__(self, index: Index) -> None:
         self._index = index
 
-    def claim(
-        self, client: str, choose: Callable[[set[str], dict[str, float]], str | None], *, named: bool = True
-    ) -> str | None:
+    def claim(self, client: str, choose: Choose, *, named: bool = True) -> str | None:
         """Lease what `choose` picks, given the studies that others hold and when this client opened its own.
 
         A client with a name has moved on, so its other leases end. One without may be several people, so they stay.

@@ -158,6 +158,17 @@ class Openings:
         )  # fmt: skip
         return _as_bases(rows, self._read(rows))[structure][0] if rows else None
 
+    def auto_label(self, fingerprint: str, structure: str) -> Base | None:
+        """Return the model's result that a label began from, or else the last one served; None if there is none."""
+        rows = self._index.rows(
+            "SELECT * FROM bases WHERE fingerprint = ?1 AND structure = ?2 AND origin = 'model' ORDER BY name IN"
+            " (SELECT base FROM revisions WHERE fingerprint = ?1 AND structure = ?2) DESC, id DESC LIMIT 1",
+            fingerprint,
+            structure,
+        )
+        base = _as_bases(rows, self._read(rows))[structure][0] if rows else None
+        return base if base and not base.lost else None
+
     def recent_models(self) -> set[str]:
         """Name the models among the last hundred results served."""
         rows = self._index.rows("SELECT name FROM bases WHERE origin = 'model' ORDER BY id DESC LIMIT 100")
@@ -166,7 +177,13 @@ class Openings:
     def forget_old(self) -> None:
         cutoff = time.time() - BASE_SECONDS
         with self._index.transaction() as connection:
-            for table, column in (("bases", "time"), ("names", "time"), ("openings", "active"), ("leases", "expires")):
+            connection.execute(  # an auto-label that was submitted stays, for reviewers to compare with
+                "DELETE FROM bases AS b WHERE time < ? AND NOT (origin = 'model' AND EXISTS (SELECT 1 FROM revisions"
+                " WHERE fingerprint = b.fingerprint AND structure = b.structure AND base = b.name))",
+                (cutoff,),
+            )
+            connection.execute("UPDATE bases SET client = NULL WHERE time < ?", (cutoff,))
+            for table, column in (("names", "time"), ("openings", "active"), ("leases", "expires")):
                 connection.execute(f"DELETE FROM {table} WHERE {column} < ?", (cutoff,))
             used = {row[0] for row in connection.execute("SELECT mask FROM bases UNION SELECT shown FROM bases")}
             labels = {row[0] for row in connection.execute("SELECT mask FROM revisions")}

@@ -8,9 +8,10 @@ from pathlib import Path
 from ctlabel.errors import Refusal
 from ctlabel.imaging.formats import split_extension
 from ctlabel.store.sources import Study
-from ctlabel.store.tables import read_table
+from ctlabel.store.tables import Row, read_table
 
 TABLE_NAME = "patients.csv"
+MAX_NAMED = 10
 _REQUIRED = {"study": ("study id", "file", "file name", "image", "case"), "patient": ("patient id", "subject", "mrn")}
 _OPTIONAL = {"date": ("study date", "scan date")}
 
@@ -29,6 +30,25 @@ class Patient:
             return datetime.date.fromisoformat(self.date)
         except ValueError:
             return None
+
+    def cells(self) -> tuple[str, str]:
+        """Return the patient and the date as a table shows them."""
+        return self.id if self.known else "", f"{self.day or self.date}"
+
+
+def unmatched_rows(studies: Sequence[Study], table: Path) -> list[str]:
+    """Say which rows of the table name no study, as their patient's scans would then count as strangers."""
+    ids = {study.id.casefold() for study in studies}
+    rows = read_table(table, _REQUIRED, _OPTIONAL) if table.exists() else []
+    stray = [f"{row.place} ({row.text('study')[:80]})" for row in rows if _study_in(row) not in ids]
+    more = f" and {len(stray) - MAX_NAMED} more" * (len(stray) > MAX_NAMED)
+    return [f"{len(stray)} row(s) match no study, and have no effect: {'; '.join(stray[:MAX_NAMED])}{more}."] * bool(
+        stray
+    )
+
+
+def _study_in(row: Row) -> str:
+    return split_extension(row.text("study"))[0].casefold().removesuffix(".zip")
 
 
 def patients_of(studies: Sequence[Study], table: Path) -> dict[str, Patient]:
@@ -53,6 +73,6 @@ def read_patient_table(path: Path) -> dict[str, Patient]:
     for row in read_table(path, _REQUIRED, _OPTIONAL):
         day = row.date("date")
         patient = Patient(row.text("patient"), f"{day:%Y%m%d}" if day else "")
-        if listed.setdefault(split_extension(row.text("study"))[0].casefold(), patient).id != patient.id:
+        if listed.setdefault(_study_in(row), patient).id != patient.id:
             raise Refusal(f"{row.place} gives study {row.text('study')} a second patient.")
     return listed

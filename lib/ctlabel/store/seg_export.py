@@ -1,6 +1,6 @@
-"""A study's current label as a DICOM SEG."""
+"""A study's current label as a DICOM SEG or RTSTRUCT."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import pydicom
 
@@ -11,8 +11,12 @@ from ctlabel.imaging.mask import EMPTY
 from ctlabel.store.revisions import Revision
 from ctlabel.store.site import Site
 
+Maker = Callable[..., pydicom.Dataset]  # `make_seg` or `make_rtstruct`
 
-def saved_seg(site: Site, study: str, structures: Collection[str] | None = None) -> pydicom.Dataset:
+
+def saved_as_dicom(
+    site: Site, study: str, structures: Collection[str] | None = None, make: Maker = make_seg
+) -> pydicom.Dataset:
     volume = site.studies.volume_with_slices(study)
     current = {name: r for name, r in site.labels.current(study).items() if structures is None or name in structures}
     history, catalog = site.labels.history(study), site.definitions.structures()
@@ -24,7 +28,7 @@ def saved_seg(site: Site, study: str, structures: Collection[str] | None = None)
             name,
             site.labels.mask(current[name]),
             _algorithm(current[name], history),
-            is_own_lesion=catalog.is_lesion(name),
+            is_lesion=catalog.is_lesion(name),
         )
         for name in in_drawing_order(current)
     ]
@@ -32,7 +36,7 @@ def saved_seg(site: Site, study: str, structures: Collection[str] | None = None)
     identity = repr(sorted((r.id, r.time, r.fingerprint, volume.series and volume.series.key) for r in revisions))
     # A PACS keeps every SEG, so one with an empty segment says that the earlier ones no longer hold.
     description = f"ctlabel {'revision' if current else 'withdrawn in revision'} {max(r.id for r in revisions)}"
-    return make_seg(volume, segments or [SegSegment("no label", EMPTY, "MANUAL")], description, identity=identity)
+    return make(volume, segments or [SegSegment("no label", EMPTY, "MANUAL")], description, identity=identity)
 
 
 def _algorithm(revision: Revision, history: Sequence[Revision]) -> Algorithm:

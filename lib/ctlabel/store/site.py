@@ -15,6 +15,7 @@ from ctlabel.catalog.structures import GRADES
 from ctlabel.errors import NotFound, Refusal, Unavailable
 from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.volume import Volume
+from ctlabel.store.accounts import Accounts
 from ctlabel.store.bases import Base
 from ctlabel.store.definitions import Definitions
 from ctlabel.store.entries import Entry
@@ -29,7 +30,9 @@ from ctlabel.store.openings import Openings
 from ctlabel.store.overlaps import Form
 from ctlabel.store.pacs.connection import SETTINGS_NAME, Pacs
 from ctlabel.store.pacs.source import PacsSource
-from ctlabel.store.patients import TABLE_NAME, Patient, patients_of
+from ctlabel.store.patients import TABLE_NAME, Patient, patients_of, unmatched_rows
+from ctlabel.store.readings import Readings
+from ctlabel.store.reviews import Reviews
 from ctlabel.store.revisions import Revision
 from ctlabel.store.studies import SEARCH_SECONDS, Studies
 from ctlabel.store.study_ids import MAX_ID_LENGTH
@@ -77,6 +80,8 @@ class Site:
         self.leases = Leases(self.index)
         self.openings = Openings(self.index, self.state)
         self.submits = Submits(self.labels, self.openings, self.definitions)
+        self.accounts, self.reviews = Accounts(self.index), Reviews(self.index)
+        self.readings = Readings(self.index, self.labels)
 
     def refresh_if_reachable(self, *, search_seconds: float = SEARCH_SECONDS) -> None:
         """For work that needs only what is stored here. With the PACS down, the last listing stands."""
@@ -85,6 +90,9 @@ class Site:
 
     def patients(self) -> dict[str, Patient]:
         return patients_of(self.studies.all(), self.folder / TABLE_NAME)
+
+    def patient_notes(self) -> list[str]:
+        return unmatched_rows(self.studies.all(), self.folder / TABLE_NAME)
 
     def study_named(self, name: str) -> str:
         """Return the id of the study with this id, or of the only study of this patient. It may be a missing one."""
@@ -97,7 +105,8 @@ class Site:
             s for s, patient in self.patients().items() if patient.known and patient.id.casefold() == name.casefold()
         ]
         if len(own) > 1:
-            raise Refusal(f"The patient {name} has {len(own)} studies; name one of {', '.join(own[:10])}.")
+            titles = "; ".join(map(self.studies.title, own[:10]))
+            raise Refusal(f"The patient {name} has {len(own)} studies; name one by its id: {titles}.")
         if not own:
             raise NotFound(f"There is no study {name[:MAX_ID_LENGTH]!r}; `ctlabel history` lists them.")
         return own[0]
@@ -129,17 +138,17 @@ class Site:
             "may not fit. Save your segmentation to a file, then open the study again."
         )
 
-    def saved(self, study: str, structures: Collection[str] | None = None) -> dict[str, Base]:
+    def saved(self, study: str, structures: Collection[str] | None = None, reader: str = "") -> dict[str, Base]:
         """Read every structure as last submitted. Read the study's volume first, to confirm which scan it holds."""
-        revisions = self.saved_revisions(study).items()
+        revisions = self.saved_revisions(study, reader).items()
         return {name: self.as_base(r) for name, r in revisions if structures is None or name in structures}
 
     def as_base(self, label: Revision) -> Base:
         return Base(self.labels.mask(label), "saved", f"revision {label.id}", label.id, label.coverage, label.slices)
 
-    def saved_revisions(self, study: str) -> dict[str, Revision]:
+    def saved_revisions(self, study: str, reader: str = "") -> dict[str, Revision]:
         """Return the current revisions that a viewer is shown: a person's grade leaves out a model's."""
-        current = self.labels.current(study)
+        current = self.labels.current(study, reader=reader)
         overruled = set(GRADES) - {r.structure for r in set_by_people(current)} if set_by_people(current) else ()
         return {name: revision for name, revision in current.items() if name not in overruled}
 
@@ -147,7 +156,9 @@ class Site:
         self, study: str, volume: Volume, segments: Mapping[str, Mask], *, client: str, author: str, form: Form = "flat"
     ) -> list[Entry]:
         """Store a viewer's submit, read against what that viewer was served. It is on disk when this returns."""
-        return self.submits.record(study, self.submits.of_segments(client, volume, segments, form), author)
+        return self.submits.record(
+            study, self.submits.of_segments(client, volume, segments, form, author=author), author
+        )
 
     def withdraw(self, study: str, structures: Sequence[str] | None, author: str) -> list[Revision]:
         """Take structures back to "not annotated"; None stands for every segment. The study's scan may be missing."""

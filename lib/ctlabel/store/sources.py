@@ -18,6 +18,7 @@ class Found:
     patient: str = ""
     date: str = ""
     inode: str | None = None
+    description: str = ""
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,14 @@ class Study:
     problem: str | None
     info: str
     inode: str | None
+    description: str
+
+    @property
+    def title(self) -> str:
+        """What to call it in a message. A UID means nothing to people, so its patient, date and series come first."""
+        day = f"{self.date[:4]}-{self.date[4:6]}-{self.date[6:]}" if len(self.date) == 8 else self.date
+        about = ", ".join(filter(None, (self.patient, day, self.description)))
+        return f"{about} ({self.id})" if about and self.id[:1].isdigit() and "." in self.id else self.id
 
 
 class Source(Protocol):

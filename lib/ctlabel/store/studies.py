@@ -17,8 +17,10 @@ from ctlabel.imaging.reading import read_volume
 from ctlabel.imaging.volume import Volume
 from ctlabel.imaging.writing import write_image
 from ctlabel.store.folder_source import FolderSource
+from ctlabel.store.growth import heights_of
 from ctlabel.store.index import Index
 from ctlabel.store.linked_files import LinkedFiles
+from ctlabel.store.pacs.source import PacsSource
 from ctlabel.store.scan_search import find_scans, unconfirmed_labelled_scans
 from ctlabel.store.sources import Found, Source, Study
 from ctlabel.store.stamps import file_stamp, inode_of
@@ -30,9 +32,14 @@ UPLOAD_PREFIX = "upload-"
 
 
 class Studies:
-    """`on_new_scan` is called when a study turns out to hold other voxels than before, and before that is recorded."""
+    """`on_new_scan` is called when a study turns out to hold other voxels than before, and before that is recorded.
 
-    def __init__(self, index: Index, state: Path, source: Source, on_new_scan: Callable[[Study, Volume], None]) -> None:
+    It is told whether the study's files are unchanged, and only read better than by an earlier release.
+    """
+
+    def __init__(
+        self, index: Index, state: Path, source: Source, on_new_scan: Callable[[Study, Volume, bool], None]
+    ) -> None:
         self.source, self._index, self._on_new_scan = source, index, on_new_scan
         self._uploads = FolderSource(state / "uploads", index, prefix=UPLOAD_PREFIX)
         self._sources: Sequence[Source] = (self._uploads, LinkedFiles(index), source)
@@ -66,8 +73,11 @@ class Studies:
 
     def _list(self, source: Source) -> None:
         found = {one.key: one for one in source.list_studies()}
-        rows = self._index.rows("SELECT key, location, stamp, present, inode FROM studies")
-        known = {key: (tuple(state), inode) for key, *state, inode in rows}
+        rows = self._index.rows("SELECT key, location, stamp, present, inode, description FROM studies")
+        known = {key: (tuple(state), inode) for key, *state, inode, _ in rows}
+        described = [
+            (found[key].description, key) for key, *_, text in rows if key in found and found[key].description != text
+        ]
         gone = [key for key, (state, _) in known.items() if state[-1] and source.owns(key) and key not in found]
         changed, first_inodes = [], []
         for key, one in found.items():
@@ -76,10 +86,11 @@ class Studies:
                 changed.append(one)
             elif inode != one.inode:
                 first_inodes.append((one.inode, key))
-        if gone or changed or first_inodes:
+        if gone or changed or first_inodes or described:
             with self._index.transaction() as connection:
                 connection.executemany("UPDATE studies SET present = 0 WHERE key = ?", [(key,) for key in gone])
                 connection.executemany("UPDATE studies SET inode = ? WHERE key = ?", first_inodes)
+                connection.executemany("UPDATE studies SET description = ? WHERE key = ?", described)
                 register(connection, changed)
 
     def all(self) -> list[Study]:
@@ -97,10 +108,16 @@ class Studies:
         rows = self._index.rows("SELECT * FROM studies WHERE id = ?", study_id)
         return Study(**rows[0]) if rows else None
 
+    def title(self, study_id: str) -> str:
+        study = self.find(study_id)
+        return study.title if study else study_id
+
     def get(self, study_id: str) -> Study:
         study = self.find(study_id)
         if study is None or not study.present:
-            self.refresh(search_seconds=0)
+            for source in self._sources:
+                if not isinstance(source, PacsSource) or source.may_have(study_id):
+                    self._list(source)
             study = self.find(study_id)
         if study is None or not study.present:
             raise NotFound(f"There is no study {study_id[:MAX_ID_LENGTH]!r}.")
@@ -132,7 +149,7 @@ class Studies:
         return self.volume(study_id, keep=False)
 
     def plain_file(self, study: Study) -> Path | None:
-        """The study's own file, if it has one."""
+        """The study's own file, if it is one."""
         source = self._source_of(study)
         return source.path(study) if isinstance(source, FolderSource) else None
 
@@ -223,8 +240,9 @@ class Studies:
     def _identify(self, study: Study, volume: Volume) -> None:
         """Record the scan's fingerprint, which gives the study that scan's labels."""
         if volume.fingerprint != study.fingerprint:
-            self._on_new_scan(study, volume)
-        values = (volume.fingerprint, json.dumps(asdict(volume.grid)))
+            is_same_file = study.grid and self._source_of(study).stamp(study).split(" ")[0] == study.stamp
+            self._on_new_scan(study, volume, bool(is_same_file))
+        values = (volume.fingerprint, json.dumps({**asdict(volume.grid), "heights_mm": heights_of(volume)}))
         with self._index.transaction() as connection:
             query = "UPDATE studies SET fingerprint = ?, grid = ?, problem = NULL WHERE id = ?"
             connection.execute(query, (*values, study.id))

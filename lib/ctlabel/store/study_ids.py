@@ -53,6 +53,6 @@ def register(connection: sqlite3.Connection, found: Sequence[Found], *, reuse_id
             "UPDATE studies SET location = ?, stamp = ?, inode = ?, present = 1, grid = NULL, problem = NULL,"
             # A labelled scan is presumed to be the same until it has been read again, which the same look does.
             " fingerprint = (SELECT fingerprint FROM revisions WHERE fingerprint = studies.fingerprint),"
-            " patient = coalesce(nullif(?, ''), patient), date = ? WHERE key = ?",
-            (one.location, one.stamp, one.inode, one.patient, one.date, one.key),
+            " patient = coalesce(nullif(?, ''), patient), date = ?, description = ? WHERE key = ?",
+            (one.location, one.stamp, one.inode, one.patient, one.date, one.description, one.key),
         )

@@ -1,5 +1,6 @@
 """Taking in a viewer's submit or a label file: interpret it, settle it and record it."""
 
+import json
 import sqlite3
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -34,7 +35,13 @@ class Submits:
         self._labels, self._openings, self._definitions = labels, openings, definitions
 
     def of_segments(
-        self, client: str, volume: Volume, segments: Mapping[str, Mask], form: Form = "flat", absent: Sequence[str] = ()
+        self,
+        client: str,
+        volume: Volume,
+        segments: Mapping[str, Mask],
+        form: Form = "flat",
+        absent: Sequence[str] = (),
+        author: str = "",
     ) -> Submit:
         """Interpret a viewer's segments against what it was shown. `absent` names lesions that were marked "none"."""
         segments = self._labels.as_first_spelt(segments)
@@ -55,7 +62,7 @@ class Submits:
                 meanings[name] = replace(meanings[name], act="label", absence="emptied", reason="")
         if not any(segments.values()):
             _check_says_something(meanings, "Every segment is empty, so nothing was saved. Run a model or paint first.")
-        meanings = interpret_grades(meanings, bases, self._labels.current_on_scan(volume.fingerprint))
+        meanings = interpret_grades(meanings, bases, self._labels.current_on_scan(volume.fingerprint, reader=author))
         return Submit(client, volume, meanings, opening.opened)
 
     def of_boxes(self, client: str, volume: Volume, boxes: Sequence[LesionBox]) -> Submit:
@@ -80,7 +87,9 @@ class Submits:
             bases = {entry.structure: base for entry in entries if (base := _base_after(entry))}
             self._openings.note_submit(connection, submit.client, study, volume, bases)
 
-        entries = self._labels.record(study, volume, submit.meanings, author, opened=submit.opened, also=remember)
+        entries = self._labels.record(
+            study, volume, submit.meanings, author, opened=submit.opened, reader=author, also=remember
+        )
         # Of the structures that the viewer did not send, only those are reported that it does not show as they are.
         return [
             entry
@@ -102,10 +111,12 @@ class Submits:
         outlined: bool = True,
         form: Form = "flat",
         supersede: bool = True,
+        unknown: Mask = EMPTY,
     ) -> list[Entry]:
         """Store labels from a file. What is saved already serves as the base, so importing an export changes nothing.
 
-        Without `supersede`, the file is older than anything here: it replaces no label, and brings none back.
+        Without `supersede`, the file is older than anything here: it replaces no label, and brings none back. Where
+        some voxels are `unknown`, a label covers the slices that have none, or else only what it outlines.
         """
         segments = self._labels.as_first_spelt(segments)
         current = self._labels.current_on_scan(volume.fingerprint)
@@ -126,6 +137,10 @@ class Submits:
                 if supersede and not adds_to_a_whole_label:
                     meaning = replace(meaning, priority="overrules")
                 coverage, slices = coverage_of(meaning.mask, None, is_organ=catalog.kind_of(name) == "organ")
+                if unknown:
+                    known = set(range(len(volume.hu))) - unknown.axial_slices()
+                    is_known = meaning.mask.axial_slices() <= known
+                    coverage, slices = ("slices", json.dumps(sorted(known))) if is_known else ("lesions", None)
                 meaning = replace(meaning, coverage="lesions" if partial and not slices else coverage, slices=slices)
             elif empty_is_absent and catalog.is_lesion(name):
                 meaning = replace(meaning, act="label", absence="import")

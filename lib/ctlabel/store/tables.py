@@ -2,9 +2,11 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
+from functools import cache
 from pathlib import Path
 
 from dateutil import parser
@@ -14,6 +16,7 @@ from ctlabel.errors import Refusal
 from ctlabel.store.sheets import Sheet, is_excel, sheets_of
 
 MAX_TITLE_ROWS = 50
+EXCEL_EPOCH = date(1899, 12, 30)
 _UNIT = re.compile(
     r"(?:\b|(?<=[_\u4e00-\u9fff]))(?:[a-zμ]*mol|[mμu]?g)[/_ ](?:per[_ ])?[dm]?l\b|mg%|微摩尔/升", re.IGNORECASE
 )
@@ -28,6 +31,7 @@ class Row:
     cells: dict[str, str]
     units: dict[str, str]
     decimal_comma: bool
+    orders: Callable[[str], frozenset[str]]  # in which the dates of a column can all be read
 
     def text(self, column: str) -> str:
         if not self.cells[column]:
@@ -45,22 +49,41 @@ class Row:
         text = self.cells.get(column, "")
         if not text:
             return None
-        text = re.sub(r"[年月]", "-", unicodedata.normalize("NFKC", text[:60])).replace("日", " ")
-        # Dots are written day first everywhere; with slashes, both orders are in use.
-        orders = (False,) if re.match(r"\d{4}", text) else (True,) if re.match(r"\d+\.\d+\.", text) else (True, False)
-        try:
-            defaults = (datetime(1904, 1, 1), datetime(1908, 3, 2))  # a part that is missing then reads two ways
-            readings = {
-                parser.parse(text, dayfirst=o, default=d, ignoretz=True).date() for o in orders for d in defaults
-            }
-        except (ValueError, ArithmeticError):
-            readings = set()
-        if re.match(r"\d{1,2}[-/]\d{1,2}[-/]\d{2}\b", text) and text[:2].isdigit() and int(text[:2]) > 12:
-            readings.add(date.min)  # 24/03/05 has its year first in some countries
-        if len(readings) != 1:
+        readings = _readings(text)
+        if len(readings) > 1 and len(settled := self.orders(column) & readings.keys()) == 1:
+            return readings[next(iter(settled))]
+        if len(set(readings.values())) != 1:
             problem = "ambiguous" if readings else "not a date"
             raise Refusal(f"{self.place}: {column} {text[:40]!r} is {problem}; write it as YYYY-MM-DD.")
-        return readings.pop()
+        return next(iter(readings.values()))
+
+
+def _readings(text: str) -> dict[str, date]:
+    """Return the dates that a cell could mean, by the order of their parts."""
+    text = re.sub(r"[年月]", "-", unicodedata.normalize("NFKC", text[:60])).replace("日", " ")
+    if re.fullmatch(r"[1-5]\d{4}([.,]\d+)?", text):  # Excel counts days
+        return {"any": EXCEL_EPOCH + timedelta(int(text[:5]))}
+    if parts := re.match(r"(\d{1,2})[-/](\d{1,2})[-/](\d{4}|\d{2})\b", text):
+        readings = {}
+        # 24/03/05 has its year first in some countries.
+        for order in ("%d %m %Y", "%m %d %Y") if len(parts[3]) == 4 else ("%d %m %y", "%m %d %y", "%y %m %d"):
+            with suppress(ValueError):
+                day = datetime.strptime(" ".join(parts.groups()), order).date()
+                if order[1] != "y" or (int(parts[1]) > 12 and day <= date.today()):
+                    readings[order.lower()] = day
+        return readings
+    try:  # dots are written day first everywhere
+        defaults = (datetime(1904, 1, 1), datetime(1908, 3, 2))  # a part that is missing then reads two ways
+        day_first = not re.match(r"\d{4}", text)
+        return {str(d): parser.parse(text, dayfirst=day_first, default=d, ignoretz=True).date() for d in defaults}
+    except (ValueError, ArithmeticError):
+        return {}
+
+
+def _orders_fitting(cells: Iterable[str]) -> frozenset[str]:
+    """Return the orders of day, month and year that every date of a column can be read in."""
+    orders = [set(readings) for readings in map(_readings, set(cells)) if any("%" in order for order in readings)]
+    return frozenset(set.intersection(*orders)) if orders else frozenset()
 
 
 def read_table(
@@ -108,7 +131,8 @@ def _rows(sheet: Sheet, start: int, header: Sequence[tuple[str | None, str]]) ->
     header_place, units = f"{sheet.place} {number}", {column: unit for column, unit in header if column}
     if twice := [column for column in columns if column and columns.count(column) > 1]:
         raise Refusal(f"{header_place} has more than one {twice[0]} column.")
-    rows = []
+    rows: list[Row] = []
+    orders = cache(lambda column: _orders_fitting(row.cells[column] for row in rows))
     for number, cells in sheet.lines[start + 1 :]:
         place = f"{sheet.place} {number}"
         if any(cells[len(columns) :]) and sheet.delimiter:
@@ -118,6 +142,13 @@ def _rows(sheet: Sheet, start: int, header: Sequence[tuple[str | None, str]]) ->
         if any(cells) and cells != titles:
             padded = zip(columns, [*cells, *[""] * len(columns)], strict=False)
             rows.append(
-                Row(place, header_place, {c: cell for c, cell in padded if c}, units, sheet.delimiter not in ("", ","))
+                Row(
+                    place,
+                    header_place,
+                    {c: cell for c, cell in padded if c},
+                    units,
+                    sheet.delimiter not in ("", ","),
+                    orders,
+                )
             )
     return rows

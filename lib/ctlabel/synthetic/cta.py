@@ -35,12 +35,22 @@ def synthetic_cta(
     grid = Grid.from_steps(size, np.diag(spacing_mm), -(size - 1) / 2 * spacing_mm + rng.normal((8, 0, 2), 3))
     heart = synthetic_heart(straight_grid(grid, COARSE_MM), rng)
     blood, fat, muscle = rng.uniform(230, 580), rng.uniform(-115, -55), rng.uniform(55, 130)
-    canvas = _Canvas(grid, heart, _lungs(grid, lung_hu, rng))
+    canvas = Canvas(grid, heart, _lungs(grid, lung_hu, rng))
     canvas.blend(_cover(Space(grid), lung_vessels(heart, rng)), blood * rng.uniform(0.5, 1))
     _paint_chest(canvas, blood, fat, rng)
     _paint_chambers(canvas, blood, fat, muscle, rng)
-    tree, space = arteries(heart, rng), Space(grid)
-    outside_aorta = canvas.fine(heart.fields["aorta"]) > 0
+    lumen, length_mm = paint_vessels(canvas, blood, fat, rng)
+    sigma = np.array([rng.uniform(0.3, 0.65), *[rng.uniform(0.25, 0.55)] * 2]) / grid.spacing_kji
+    noise = ndimage.gaussian_filter(rng.standard_normal(grid.shape, np.float32), rng.uniform(0.3, 0.7))
+    hu = ndimage.gaussian_filter(canvas.hu, sigma) + noise * np.float32(rng.uniform(8, 42) / noise.std())
+    truth = {"heart": canvas.fine(heart.fields["heart"]) < 0, "coronary_artery": lumen >= 0.5}
+    return Cta(volume_from_array(hu, grid, f"synthetic CTA {seed}"), truth, length_mm)
+
+
+def paint_vessels(canvas: "Canvas", blood: float, fat: float, rng: np.random.Generator) -> tuple[np.ndarray, float]:
+    """Paint arteries, veins and plaque. Returns the share of each voxel that is lumen, and the arteries' length."""
+    heart, space = canvas.heart, Space(canvas.grid)
+    tree, outside_aorta = arteries(heart, rng), canvas.fine(heart.fields["aorta"]) > 0
     sheath = _cover(space, [Vessel(v.points_mm, v.radii_mm + rng.uniform(0, 1.6)) for v in tree])
     canvas.blend(sheath * outside_aorta, fat + rng.uniform(0, 90))
     canvas.blend(_cover(space, veins(heart, rng)), 40 + rng.uniform(0.1, 0.55) * (blood - 40))
@@ -49,16 +59,12 @@ def synthetic_cta(
     still = _cover(space, lumen)
     blurred = (still + sum(_cover(space, phase) for phase in zip(*moved, strict=True))) / 3
     canvas.blend(blurred * outside_aorta, blood * rng.uniform(0.85, 1.05))
-    sigma = np.array([rng.uniform(0.3, 0.65), *[rng.uniform(0.25, 0.55)] * 2]) / grid.spacing_kji
-    noise = ndimage.gaussian_filter(rng.standard_normal(grid.shape, np.float32), rng.uniform(0.3, 0.7))
-    hu = ndimage.gaussian_filter(canvas.hu, sigma) + noise * np.float32(rng.uniform(8, 42) / noise.std())
-    truth = {"heart": canvas.fine(heart.fields["heart"]) < 0, "coronary_artery": (still >= 0.5) & outside_aorta}
     steps = [np.linalg.norm(np.diff(v.points_mm, axis=0), axis=1)[heart.at("aorta", v.points_mm[1:]) > 0] for v in tree]
-    return Cta(volume_from_array(hu, grid, f"synthetic CTA {seed}"), truth, float(sum(map(np.sum, steps))))
+    return still * outside_aorta, float(sum(map(np.sum, steps)))
 
 
 @dataclass
-class _Canvas:
+class Canvas:
     grid: Grid
     heart: Heart
     hu: np.ndarray
@@ -90,7 +96,7 @@ def _lungs(grid: Grid, block: np.ndarray | None, rng: np.random.Generator) -> np
     return resample(tiled[tuple(slice(s, s + n) for s, n in zip(starts, source.shape, strict=True))], source, grid)
 
 
-def _paint_chest(canvas: _Canvas, blood: float, fat: float, rng: np.random.Generator) -> None:
+def _paint_chest(canvas: Canvas, blood: float, fat: float, rng: np.random.Generator) -> None:
     space, sac = Space(canvas.heart.grid), canvas.heart.fields["sac"]
     x, y, z, wobble = space.x, space.y, space.z, 2.5 * canvas.noise(25, rng)
     inside = sac < 0
@@ -106,7 +112,7 @@ def _paint_chest(canvas: _Canvas, blood: float, fat: float, rng: np.random.Gener
     canvas.paint(np.minimum(mammary, np.hypot(x - 24, y - back - 15) - 12), blood)
 
 
-def _paint_chambers(canvas: _Canvas, blood: float, fat: float, muscle: float, rng: np.random.Generator) -> None:
+def _paint_chambers(canvas: Canvas, blood: float, fat: float, muscle: float, rng: np.random.Generator) -> None:
     fields = canvas.heart.fields
     canvas.paint(fields["sac"], fat + 10 * canvas.noise(6, rng))
     canvas.paint(np.abs(fields["sac"]) - rng.uniform(0.1, 0.9), 20)
@@ -128,7 +134,7 @@ def _cover(space: Space, vessels: Sequence[Vessel]) -> np.ndarray:
     return cover
 
 
-def _diseased(canvas: _Canvas, vessel: Vessel, blood: float, rng: np.random.Generator) -> Vessel:
+def _diseased(canvas: Canvas, vessel: Vessel, blood: float, rng: np.random.Generator) -> Vessel:
     """Paints plaque, soft or calcified, and returns the narrowed lumen."""
     space, radii, along = Space(canvas.grid), vessel.radii_mm.copy(), np.arange(len(vessel.radii_mm)) * STEP_MM
     wide = np.flatnonzero((radii > 1.1) & (along > 18))[:-3]

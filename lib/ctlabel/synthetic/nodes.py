@@ -12,13 +12,22 @@ from ctlabel.synthetic.shapes import smooth_noise
 
 # Quantiles of the short axes of the 388 nodes in TCIA's "CT Lymph Nodes", with the ends held to 9 and 32 mm.
 SHORT_AXES_MM = (9.0, 11.0, 11.6, 12.3, 13.4, 14.3, 15.4, 16.3, 18.4, 22.7, 32.0)
-NODES, VESSELS, FAT_PADS = 14, 4, 3
+NODES, VESSELS, FAT_PADS = 11, 2, 3
+MATTED_SHARE = 0.25  # of the nodes; they merge with two more
 _HEART, _AORTA, _TRACHEA = 1, 2, 3
 _PUSH_REACH = 2.2  # in radii of the node
 
 
 def short_axis_mm(rng: np.random.Generator) -> float:
     return float(np.interp(rng.random(), np.linspace(0, 1, len(SHORT_AXES_MM)), SHORT_AXES_MM))
+
+
+def near_airway(organs: np.ndarray, spacing_mm: float) -> np.ndarray:
+    """Return the place of most real nodes: beside the trachea, and under and around its fork."""
+    trachea = organs == _TRACHEA
+    lowered, drop = trachea.copy(), round(22 / spacing_mm)
+    lowered[:-drop] |= trachea[drop:]
+    return dilate(lowered, 20, spacing_mm)
 
 
 @dataclass
@@ -43,7 +52,7 @@ class Mediastinum:
                     box, mask = shape
                     enhanced = rng.uniform(0, 1) * min(max(blood_hu - 45, 0), 200)
                     value = {
-                        "node": rng.uniform(15, 55) + 0.33 * enhanced,
+                        "node": rng.uniform(5, 55) + 0.33 * enhanced,
                         "vessel": 40 + enhanced,
                         "fat": rng.uniform(-115, -55),
                     }
@@ -60,9 +69,8 @@ class Mediastinum:
         heart = np.flatnonzero((self.organs == _HEART).any(axis=(1, 2)))
         low = sites[:, 0] < (heart[-1] - 20 if heart.size else 0)
         others = np.concatenate([sites[~low], sites[low][::4]])
-        # Most real nodes lie beside the trachea or under its fork.
-        central = sites[dilate(self.organs[::2, ::2, ::2] == _TRACHEA, 20, 2.0)[tuple(sites.T // 2)]]
-        return np.concatenate([others, np.resize(central, (len(others) if len(central) else 0, 3))])
+        central = sites[near_airway(self.organs[::2, ::2, ::2], 2.0)[tuple(sites.T // 2)]]
+        return np.concatenate([others, np.resize(central, (2 * len(others) if len(central) else 0, 3))])
 
     def _fitted(
         self, kind: str, site: np.ndarray, taken: np.ndarray, rng: np.random.Generator
@@ -75,6 +83,9 @@ class Mediastinum:
         z, y, x = ((axis - c).astype(np.float32) for axis, c in zip(np.ogrid[box], site, strict=True))
         reach = np.sqrt(sum((a * z + b * y + c * x) ** 2 for a, b, c in turn.T.astype(np.float32)))
         whole = reach < 1 + rng.uniform(0.02, 0.16) * smooth_noise(reach.shape, radius * rng.uniform(0.9, 1.6), rng)
+        for _ in range(2 * (kind == "node" and rng.random() < MATTED_SHARE)):
+            at = rng.normal(0, (1.2 * radius, 0.6 * radius, 0.6 * radius))
+            whole |= (z - at[0]) ** 2 / 1.5 + (y - at[1]) ** 2 + (x - at[2]) ** 2 < (rng.uniform(0.6, 1) * radius) ** 2
         if not whole.any() or (kind != "vessel" and (taken[box] & dilate(whole, 4, 1.0)).any()):
             return None
         if kind != "vessel" and rng.random() < 0.55:
@@ -111,7 +122,7 @@ class Mediastinum:
         blur = np.array([1.2, 0.65, 0.65]) * rng.uniform(0.75, 1.3)
         grain = ndimage.gaussian_filter(rng.standard_normal(mask.shape, np.float32), (1.0, 0.6, 0.6))
         grain *= noise_hu * rng.uniform(0.45, 1.2) / grain.std()
-        if rng.random() < 0.5:  # the fat plane that a growing node pushes before it
+        if rng.random() < 0.3:  # the fat plane that a growing node pushes before it
             rim = dilate(mask, rng.uniform(1, 2.5), 1.0) & region & (hu > -100) & (hu < 110)
             hu += ndimage.gaussian_filter(np.float32(rim), blur) * (rng.uniform(-90, -30) + grain - hu)
         texture = rng.uniform(0, 3.6) ** 2 * smooth_noise(mask.shape, rng.uniform(3, 8), rng)

@@ -4,12 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NoReturn, Self
 
 import numpy as np
 
 from ctlabel.errors import Refusal
 from ctlabel.imaging.mask import Mask, paint
+from ctlabel.imaging.measuring import measure_lesion
 from ctlabel.imaging.volume import Volume
 from ctlabel.metrics.froc import RATES
 from ctlabel.networks.stored_examples import Example
@@ -67,20 +68,27 @@ def required(weights: Weights | None) -> Weights:
     return weights
 
 
+def describe_lesion(structure: str, lesion: Mask, case: Case) -> dict[str, Any]:
+    return {"label": structure, **measure_lesion(lesion, case.volume)}
+
+
 class Pipeline(ABC):
     name: str
     description: str
     labels: tuple[str, ...]
     kind: ClassVar[Literal["segmentation", "deepgrow", "detection"]] = "segmentation"
-    needs: ClassVar[tuple[str, ...]] = ()
+    needs: tuple[str, ...] = ()
     may_lack: ClassVar[tuple[str, ...]] = ()  # those of `needs` that are given empty if their model refuses the scan
     uses: ClassVar[tuple[str, ...]] = ()  # structures supplied only if they are at hand
     suppliers: ClassVar[Mapping[str, str]] = {}  # by structure, a model to ask before its default one
     needs_in_view: ClassVar[str] = ""  # what to call missing, if a supplier refuses the scan
     tubular: ClassVar[bool] = False  # also scored by its centrelines
     froc_rates: ClassVar[tuple[float, ...]] = RATES
-    options: ClassVar[tuple[Option, ...]] = ()
+    options: tuple[Option, ...] = ()
     learner: "Learner"
+    fixed_version: str = ""  # of a model that has no weights here
+    is_slow: ClassVar[bool] = False  # whether a run takes minutes, so that others must not queue behind it
+    parts: tuple["Pipeline", ...] = ()  # the models that it runs, if it is only a name for several
 
     @abstractmethod
     def predict(self, case: Case, weights: Weights | None, options: Mapping[str, Any]) -> Outcome:
@@ -93,6 +101,14 @@ class Pipeline(ABC):
     @property
     def learns(self) -> tuple[str, ...]:
         return self.learner.learns or self.labels
+
+    @property
+    def is_trainable(self) -> bool:
+        return not isinstance(self.learner, NoLearner)
+
+    def describe(self, structure: str, lesion: Mask, case: Case) -> dict[str, Any]:
+        """Return what this model reports of one lesion, whoever drew it. `case.structures` may be empty."""
+        return describe_lesion(structure, lesion, case)
 
     def are_defaults(self, options: Mapping[str, Any]) -> bool:
         return parse_options(self.options, options, self.name) == parse_options(self.options, {}, self.name)
@@ -116,9 +132,13 @@ class Learner(ABC):
     options: ClassVar[tuple[Option, ...]] = ()
     learns: tuple[str, ...] = ()  # the labels that train it, if not all of its pipeline's
     also_reads: ClassVar[tuple[str, ...]] = ()  # structures that qualify a label without being one
+    later_parts: ClassVar[
+        tuple[str, ...]
+    ] = ()  # networks that a site's version may lack, and takes from the shipped one
     learns_from_crops: ClassVar[bool] = False  # what it needs is given empty where that is out of view
     learns_from_slices: ClassVar[bool] = False  # whether it can use a label that covers some slices only
     reads_its_parent: ClassVar[bool] = False  # whether `prepare` needs `Case.parent`
+    holds_patient_data: ClassVar[bool] = False  # whether single patients' measurements can be read from its weights
     serves_only_if_promoted: ClassVar[bool] = False  # whether a version that failed its test may never be served
     metric: ClassVar[str] = "Dice"  # what a verdict calls `score`
     default_seconds: ClassVar[int] = 180
@@ -147,3 +167,17 @@ class Learner(ABC):
 
     @abstractmethod
     def appraise(self, case: Case, weights: Weights) -> Appraisal: ...
+
+
+class NoLearner(Learner):
+    """Stands in for the learner of a model that cannot be trained. `advice` says what to do instead."""
+
+    shipped = None
+
+    def __init__(self, name: str, advice: str) -> None:
+        self.name, self._advice = name, advice
+
+    def refuse(self, *arguments: Any) -> NoReturn:
+        raise Refusal(f"{self.name} cannot be trained. {self._advice}")
+
+    prepare = fit = appraise = refuse  # type: ignore[assignment]

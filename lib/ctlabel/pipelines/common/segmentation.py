@@ -31,10 +31,17 @@ class SegmentationLearner(Learner):
     def tidy(self, prediction: Prediction, plan: Plan, name: str) -> None:
         """Clear stray pieces from the probabilities, in place. It may refuse a scan that lacks the structures."""
 
+    def plan_with_clean_up(self, weights: Weights) -> Plan:
+        """Return the weights' plan, with the limits on small pieces that this model applies."""
+        return Plan.of(weights.settings)
+
     def segment(self, volume: Volume, weights: Weights) -> dict[str, Mask]:
-        plan, prediction = Plan.of(weights.settings), predict(volume, weights)
+        plan, prediction = self.plan_with_clean_up(weights), predict(volume, weights)
         self.tidy(prediction, plan, volume.name)
-        return on_scan_grid(prediction, plan, volume)
+        masks = on_scan_grid(prediction, plan, volume)
+        for name, max_hu in plan.max_hu.items():
+            masks[name] = Mask.of(masks[name].voxels & (volume.hu[masks[name].box] <= max_hu), masks[name].box)
+        return masks
 
     def score(self, case: Case, truth: Mapping[str, Truth], weights: Weights) -> float:
         masks, shape = self.segment(case.volume, weights), case.volume.hu.shape
@@ -44,7 +51,7 @@ class SegmentationLearner(Learner):
         """The uncertainty is the network's hesitation as a share of each structure."""
         prediction = predict(case.volume, weights)
         probabilities = prediction.probabilities.reshape(len(self.learns), -1).copy()
-        self.tidy(prediction, Plan.of(weights.settings), case.volume.name)
+        self.tidy(prediction, self.plan_with_clean_up(weights), case.volume.name)
         probabilities[probabilities < 0.05] = 0
         sizes = probabilities.sum(axis=1) + 1
         uncertainty = np.minimum((2 * probabilities * (1 - probabilities)).sum(axis=1) / sizes, 1).mean()

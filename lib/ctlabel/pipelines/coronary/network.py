@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy import ndimage
 from torch.nn import functional
 
 from ctlabel.imaging.centrelines import centreline
@@ -43,6 +44,10 @@ def coronary_example(region: HeartRegion, cover: np.ndarray, *, complete: bool =
     rng, padding = np.random.default_rng(0), [(0, max(PATCH - n, 0)) for n in cover.shape]
     lines = np.zeros(cover.shape, bool)
     lines[tuple(centreline(cover > 0.25).T)] = True
+    # Half of the background's patches lie on what is bright and thin, as bone, veins and lung vessels are.
+    coarse = np.maximum(region.hu[::2, ::2, ::2], -100)
+    mimics = (coarse - ndimage.grey_opening(coarse, 5) > 150) & (region.inside & (cover == 0))[::2, ::2, ::2]
+    background = [2 * np.argwhere(mask) for mask in (region.inside[::2, ::2, ::2], mimics) if mask.any()]
     arrays = {
         "hu": region.hu.round().astype(np.int16),
         "mask": (cover > 0.5) | lines,
@@ -52,7 +57,7 @@ def coronary_example(region: HeartRegion, cover: np.ndarray, *, complete: bool =
     return {
         **{name: np.pad(array, padding, "edge") for name, array in arrays.items()},
         "vessel_sites": rng.choice(np.argwhere(cover > 0.5), SITES),
-        "background_sites": 4 * rng.choice(np.argwhere(region.inside[::4, ::4, ::4]), SITES),
+        "background_sites": np.concatenate([rng.choice(sites, SITES) for sites in background]),
         "blood_hu": np.array([region.blood_hu]),
         "complete": np.array([complete]),
     }

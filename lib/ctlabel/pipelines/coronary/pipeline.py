@@ -26,31 +26,36 @@ from ctlabel.pipelines.coronary.crf import CrfSettings
 from ctlabel.pipelines.coronary.network import coronary_example, fit_vnet, vessel_chances
 from ctlabel.pipelines.coronary.region import HeartRegion, check_thickness, heart_region
 from ctlabel.pipelines.coronary.transforms import DenseCRFd, Vesselnessd
-from ctlabel.pipelines.coronary.trees import trees_in
+from ctlabel.pipelines.coronary.trees import rooted_trees
 from ctlabel.pipelines.coronary.tuning import CHOICES, tuned_crf
 from ctlabel.pipelines.coronary.vesselness import vessels_from
 
 ARTERY = "coronary_artery"
 TUNING_STUDIES = 3
+TRACE = "To add a branch, select coronary_artery and click at both of its ends with `prompt`."
+BRIDGE_CHANCE = 0.7
 EDGE_CHANCE = 0.42  # interpolation dims a branch that is one voxel wide
 
 
 def segment_arteries(case: Case, weights: Weights | None, *, crf: str = "tuned") -> Outcome:
-    """By vesselness, if there are no weights."""
-    volume, region = case.volume, heart_region(case.volume, case.structures["heart"])
+    """Outline the trees that start at the aorta. Without weights, vesselness finds them."""
+    volume, region = case.volume, heart_region(case.volume, case.structures["heart"], case.structures.get("aorta"))
     chances, notes = _chances(region, weights, crf)
     labels, findings, spacing = np.zeros(volume.hu.shape, np.uint8), [], region.grid.spacing_kji
-    trees = trees_in(chances > 0.5, spacing)
+    chances *= region.on_heart
+    trees = rooted_trees(chances, (region.hu + 100) / (region.blood_hu + 100), region.root, spacing)
     for tree in trees:
         box = grown(tree.box, 3, chances.shape)
-        own = chances[box] * dilate(tree.within(box), 1.3, spacing)
+        own = np.maximum(chances[box] * dilate(tree.within(box), 1.3, spacing), BRIDGE_CHANCE * tree.within(box))
         for slab, values in back_to_scan(own, region.grid.cropped(box), volume.grid):
             labels[slab] |= values > EDGE_CHANCE
     if whole := Mask.of(labels > 0):
         length = round(sum(centreline_length_mm(tree.voxels, spacing) for tree in trees))
         findings.append({"label": ARTERY, **measure(whole, volume), "centreline_mm": length, "trees": len(trees)})
     if len(trees) != 2:
-        notes.append(f"{len(trees)} separate tree(s) were found, where a heart has a left and a right one.")
+        notes.append(
+            f"{len(trees)} tree(s) could be traced from the aorta, where a heart has a left and a right one. {TRACE}"
+        )
     return Outcome(labels, findings, notes)
 
 
@@ -128,7 +133,7 @@ class Coronary(Pipeline):
     name = "coronary"
     description = "The lumen of the coronary arteries, in a CT angiogram"
     labels = (ARTERY,)
-    needs = ("heart",)
+    needs, may_lack = ("heart", "aorta"), ("aorta",)
     suppliers = {"heart": "heart"}  # noqa: RUF012
     tubular = True
     options = (
@@ -146,7 +151,10 @@ class Coronary(Pipeline):
     def predict(self, case: Case, weights: Weights | None, options: Mapping[str, Any]) -> Outcome:
         outcome = segment_arteries(case, weights, crf=options["crf"])
         if not outcome.findings:
-            raise Refusal(f"No coronary artery was found in {case.volume.name}; it may not be an ECG-gated angiogram.")
+            raise Refusal(
+                f"No coronary artery could be traced from the aorta in {case.volume.name}; it may not be an ECG-gated "
+                f"angiogram. {TRACE}"
+            )
         return outcome
 
     def validation(self, source: str) -> str:

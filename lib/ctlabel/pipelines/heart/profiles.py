@@ -10,8 +10,9 @@ from scipy import ndimage
 from torch.nn import functional
 
 from ctlabel.imaging.grid import Grid
+from ctlabel.imaging.hounsfield import AIR_HU
 from ctlabel.imaging.resampling import resample, straight_grid
-from ctlabel.imaging.volume import AIR_HU, Volume
+from ctlabel.imaging.volume import Volume
 from ctlabel.pipelines.heart.landmarks import VOXEL_MM, neighbours
 
 STEPS_MM = (6.0, 3.5, 2.0)

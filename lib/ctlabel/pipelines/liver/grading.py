@@ -46,7 +46,7 @@ class GradeLearner(Learner):
 
     name = "liver_grade"
     shipped = None
-    serves_only_if_promoted = True
+    serves_only_if_promoted = holds_patient_data = True
     default_seconds = 600
     options = (
         Option("grades", "2", "Low against medium or high, or all three", ("2", "3")),

@@ -1,6 +1,7 @@
 """The `liver` model."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,9 @@ class LiverLearner(OrganLearner):
     name = LIVER
     shipped = Path(__file__).with_name("weights.safetensors")
     learns = (LIVER,)
+
+    def plan_with_clean_up(self, weights: Weights) -> Plan:
+        return replace(Plan.of(weights.settings), min_piece_ml=[0], min_piece_share=[1])
 
     def tidy(self, prediction: Prediction, plan: Plan, name: str) -> None:
         (probability,), hu, grid = prediction.probabilities, prediction.hu, prediction.grid

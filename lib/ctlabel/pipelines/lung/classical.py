@@ -6,8 +6,9 @@ import numpy as np
 
 from ctlabel.errors import Refusal
 from ctlabel.imaging.grid import Grid, bounding_box
+from ctlabel.imaging.hounsfield import AIR_HU
 from ctlabel.imaging.resampling import resample, straight_grid
-from ctlabel.imaging.volume import AIR_HU, Volume
+from ctlabel.imaging.volume import Volume
 from ctlabel.networks.tiles import back_to_scan
 from ctlabel.pipelines.common.transform import to_array, to_meta_tensor
 from ctlabel.pipelines.lung.body import TISSUE_HU

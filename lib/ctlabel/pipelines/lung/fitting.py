@@ -9,7 +9,7 @@ import torch
 from scipy import ndimage
 from torch.nn import functional
 
-from ctlabel.imaging.volume import AIR_HU
+from ctlabel.imaging.hounsfield import AIR_HU
 from ctlabel.networks.corrections import emphasis_of
 from ctlabel.networks.training import Budget, adam, train_network
 from ctlabel.networks.weights import Weights, warm_start

@@ -19,16 +19,20 @@ from ctlabel.pipelines.lung.classical import threshold, to_scan_grid
 from ctlabel.pipelines.lung.examples import diseased_example, labelled_example
 from ctlabel.pipelines.lung.features import FEATURE_SETS
 from ctlabel.pipelines.lung.fitting import fit_unet
+from ctlabel.pipelines.lung.pleura import free_air
 from ctlabel.pipelines.lung.refinement import merge, run_unet
 from ctlabel.pipelines.lung.slices import Design
 
 LABELS = ("right_lung", "left_lung")
 
 
-def segment_lungs(volume: Volume, weights: Weights | None) -> np.ndarray:
+def segment_lungs(volume: Volume, weights: Weights | None) -> tuple[np.ndarray, float]:
+    """Return the label map, and the mL of free air that were left out of it."""
     thresholded = threshold(volume)
-    lungs = thresholded.lungs if weights is None else merge(thresholded, run_unet(thresholded, weights))
-    return to_scan_grid(lungs, thresholded.grid, volume)
+    lungs = thresholded.lungs.copy() if weights is None else merge(thresholded, run_unet(thresholded, weights))
+    air = free_air(thresholded)
+    lungs[air.box][air.voxels] = 0
+    return to_scan_grid(lungs, thresholded.grid, volume), air.count * thresholded.grid.voxel_ml
 
 
 class LungLearner(Learner):
@@ -66,7 +70,7 @@ class LungLearner(Learner):
         return fit_unet(examples, start, settings, budget)
 
     def score(self, case: Case, truth: Mapping[str, Truth], weights: Weights) -> float:
-        labels = segment_lungs(case.volume, weights)
+        labels, _ = segment_lungs(case.volume, weights)
         return float(np.mean([truth[n].agreement(labels == side) for side, n in enumerate(LABELS, 1) if n in truth]))
 
     def appraise(self, case: Case, weights: Weights) -> Appraisal:
@@ -93,7 +97,10 @@ class Lung(Pipeline):
         return options["method"] == "classical"
 
     def predict(self, case: Case, weights: Weights | None, options: Mapping[str, Any]) -> Outcome:
-        labels, findings, notes = segment_lungs(case.volume, weights), [], []
+        (labels, air_ml), findings = segment_lungs(case.volume, weights), []
+        notes = [f"{air_ml:.0f} mL of free air, a pneumothorax or a large bulla, was left out of the lungs."] * bool(
+            air_ml
+        )
         if not labels.any():
             raise Refusal(f"{case.volume.name}: the network found no lung; try the option method=classical.")
         for side, name in enumerate(LABELS, 1):

@@ -7,7 +7,7 @@ import torch
 from scipy import ndimage
 
 from ctlabel.imaging.grid import bounding_box
-from ctlabel.imaging.morphology import connected_to, fill_holes
+from ctlabel.imaging.morphology import components, connected_to, fill_holes
 from ctlabel.imaging.resampling import resample
 from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.lung.classical import Thresholded
@@ -15,6 +15,7 @@ from ctlabel.pipelines.lung.slices import Design, Stack, stack_of
 
 SLICES_AT_ONCE = 8
 SMOOTHING_Z_MM = 2.5
+MIN_AIRLESS_ML = 100
 CLEAR_CHANGE = 0.3  # of a voxel; a smaller disagreement with thresholding is only the coarser grid
 
 
@@ -72,7 +73,7 @@ def merge(thresholded: Thresholded, refined: Refined) -> np.ndarray:
 
 
 def _tidy(lungs: np.ndarray, side: int, thresholded: Thresholded) -> None:
-    """Close the gaps left between a mass and its lung. Drop what touches no aerated lung, as after a pneumonectomy."""
+    """Close the gaps left between a mass and its lung. Drop stray pieces, but not a collapsed lung."""
     box = bounding_box(lungs == side, 1)
     if box is None:
         return
@@ -80,5 +81,7 @@ def _tidy(lungs: np.ndarray, side: int, thresholded: Thresholded) -> None:
     if (lung & ~before).any():
         # An airway counts as aerated, or a site could not both leave out the hila and take in the main bronchi.
         kept = connected_to(lung, (thresholded.lungs[box] > 0) | thresholded.airways[box]) & before.any()
+        parts, sizes = components(lung)
+        kept |= (sizes * thresholded.grid.voxel_ml >= MIN_AIRLESS_ML)[parts]
         lungs[box][lung & ~kept] = 0
         lungs[box][fill_holes(kept) & ~before & (lungs[box] == 0) & ~thresholded.airways[box]] = side

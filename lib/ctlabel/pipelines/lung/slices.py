@@ -9,9 +9,9 @@ import torch
 from scipy import ndimage
 
 from ctlabel.imaging.grid import Grid, bounding_box
+from ctlabel.imaging.hounsfield import AIR_HU
 from ctlabel.imaging.morphology import closing
 from ctlabel.imaging.resampling import resample
-from ctlabel.imaging.volume import AIR_HU
 from ctlabel.networks.runtime import forward
 from ctlabel.pipelines.lung.classical import Thresholded
 from ctlabel.pipelines.lung.features import CHANNELS, slice_features

@@ -1,28 +1,27 @@
-"""From candidates to outlined nodes."""
+"""From candidates to outlined nodes. Both networks have a say in each."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
-from skimage.segmentation import watershed
 
 from ctlabel.imaging.grid import grown
-from ctlabel.imaging.mask import EMPTY, Mask
-from ctlabel.imaging.morphology import closing, connected_to, dilate, opening
+from ctlabel.imaging.mask import Mask, separate
+from ctlabel.imaging.morphology import connected_to, dilate
 from ctlabel.imaging.resampling import resample
 from ctlabel.imaging.volume import Volume
 from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.lymph_node.network import node_chances
-from ctlabel.pipelines.lymph_node.region import HEART, inferior_cava
+from ctlabel.pipelines.lymph_node.outliner import node_probabilities
 from ctlabel.pipelines.lymph_node.search import Search
 
-REACH_MM = 36
-FAT_HU = -85
-TISSUE_HU = (-15, 150)  # a node's mean lies between: below is fat, above is contrast or bone
-ALIKE_HU = 36
-MIN_RADIUS_MM = 2.0
-MAX_LUNG_SHARE, MAX_CAVA_SHARE = 0.5, 0.3
-OVERHANG_MM = 7  # the heart's mask and the margin behind the sternum take in fat, and the nodes in it
+REACH_MM = 45
+OVERHANG_MM = 7  # the organs' masks take in fat, and the nodes in it
+FAINTEST = 0.005  # the outliner's probability under which there is nothing to outline
+LEAST_SAY = 0.2  # the outliner's probability counts as at least this, so that it cannot overrule three sure views
+UNSEEN_RADIUS_MM, LIKE_HU = 8, 50
+MIN_NODE_ML = 0.15
+VIEWS_SHARE = 0.65  # of the confidence; the rest is the outliner's
 
 
 @dataclass(frozen=True)
@@ -34,71 +33,59 @@ class Node:
 
 
 def find_nodes(volume: Volume, search: Search, weights: Weights, min_confidence: float) -> list[Node]:
-    """Likeliest first. Nodes never touch, so that each stays one finding in a label map."""
-    candidates = search.candidates()
-    chances = node_chances(search.hu, candidates, weights)
+    """Return the nodes, the likeliest first. They never touch, so that each stays one finding in a label map.
+
+    What lies mostly inside an organ is no node.
+    """
+    probability = node_probabilities(search, weights) * dilate(search.region, OVERHANG_MM, 1.0)
+    centres, confidences = scored_candidates(search, probability, weights)
     nodes, taken, drawn = [], np.zeros(search.hu.shape, bool), np.zeros(volume.hu.shape, bool)
-    # Cutting the vein out of the region instead would leave slivers that look like discs.
-    cava = inferior_cava(search.organs, np.ones(3))
-    for number in np.argsort(-chances, kind="stable")[: np.count_nonzero(chances >= min_confidence)]:
-        if taken[tuple(candidates[number])] or not (found := outline(search, candidates[number], taken)):
+    for number in np.argsort(-confidences, kind="stable")[: np.count_nonzero(confidences >= min_confidence)]:
+        if taken[tuple(centres[number])]:
             continue
-        confidence = float(chances[number]) * _unlike_a_vessel(found, search)
-        if confidence < min_confidence or found.within(cava).sum() > MAX_CAVA_SHARE * found.count:
-            continue
+        found = _outline(search.hu, probability, centres[number], taken)
         box = grown(found.box, 3, taken.shape)
-        taken[box] |= dilate(found.within(box), 2, 1.0)
+        taken[box] |= dilate(found.within(box), 3, 1.0)
+        if found.count < 1000 * MIN_NODE_ML or (search.organs[found.box][found.voxels] > 0).mean() >= 0.5:
+            continue
         source = search.grid.cropped(box)
         around = volume.grid.box_around(source.corners_lps())
-        inside = (
-            resample(ndimage.gaussian_filter(np.float32(found.within(box)), 0.6), source, volume.grid.cropped(around))
-            > 0.48
-        )
+        inside = resample(found.within(box).view(np.uint8), source, volume.grid.cropped(around)) > 0.48
         if mask := Mask.of(inside & ~dilate(drawn[around], 1.8, 1.0), around):
+            mask = max(mask.pieces(), key=lambda piece: piece.count)
             drawn[mask.box] |= mask.voxels
-            nodes.append(Node(mask, confidence))
-    return sorted(nodes, key=lambda node: -node.confidence)
+            nodes.append(Node(mask, float(confidences[number])))
+    return nodes
 
 
-def _unlike_a_vessel(node: Mask, search: Search) -> float:
-    """1 unless it is as dense as blood; then less, the further the same tissue goes on around it."""
-    box = grown(node.box, 5, search.hu.shape)
-    inside, hu = node.within(box), ndimage.gaussian_filter(search.hu[box], (0.4, 0.8, 0.8))
-    density = np.median(hu[inside])
-    if abs(density - search.blood_hu) > ALIKE_HU:
-        return 1.0
-    around = hu[dilate(inside, 3.5, 1.0) & ~dilate(inside, 1.5, 1.0)]
-    return 0.8 * max(1 - 2 * float(np.mean(np.abs(around - density) < 25)), 0)
+def scored_candidates(search: Search, probability: np.ndarray, weights: Weights) -> tuple[np.ndarray, np.ndarray]:
+    """Return rows of [z, y, x] with their confidence: the filter's candidates, and the outliner's own.
+
+    The filter misses a node that is not a disc of soft tissue, such as a matted or a strongly enhancing one.
+    """
+    centres = np.concatenate([search.candidates(), np.reshape([*map(_middle, separate(probability > 0.2))], (-1, 3))])
+    centres = centres[probability[tuple(centres.astype(int).T)] > FAINTEST].astype(int)
+    outlined = np.array(
+        [probability[grown(tuple(slice(c, c + 1) for c in at), 2, probability.shape)].mean() for at in centres]
+    )
+    return centres, np.maximum(outlined, LEAST_SAY) ** (1 - VIEWS_SHARE) * node_chances(
+        search.hu, centres, weights
+    ) ** VIEWS_SHARE
 
 
-def outline(search: Search, centre: np.ndarray, taken: np.ndarray) -> Mask:
-    """The tissue of the centre's density, cut at its necks from whatever it touches."""
-    box = grown(tuple(slice(c, c + 1) for c in centre), REACH_MM, search.hu.shape)
-    seed = centre - [part.start for part in box]
-    hu = ndimage.gaussian_filter(search.hu[box], (0.4, 0.8, 0.8))
-    away = np.sqrt(sum((axis - at) ** 2 for axis, at in zip(np.indices(hu.shape, sparse=True), seed, strict=True)))
-    # Where the region's edge cuts a node, its candidate lies at its rim, half in fat or lung.
-    solid = hu[(away < 4) & (hu > TISSUE_HU[0])]
-    if solid.size < 0.25 * np.count_nonzero(away < 4) or (density := float(np.median(solid))) > TISSUE_HU[1]:
-        return EMPTY
-    widened = dilate(search.region[box], OVERHANG_MM, 1.0) & (search.organs[box] <= HEART)
-    allowed = (widened | (search.lungs[box] > 0)) & ~taken[box]
-    tissue = (hu > (density + FAT_HU) / 2) & ~dilate(hu > density + 85, 1, 1.0) & allowed
-    alike = tissue & closing(np.abs(hu - density) < ALIKE_HU, 1.5, 1.0)
-    depth = ndimage.distance_transform_edt(np.pad(alike, 1))[1:-1, 1:-1, 1:-1]
-    peak = np.unravel_index(np.where(away < 4.5, depth, 0).argmax(), depth.shape)
-    radius = float(depth[peak])
-    if radius < MIN_RADIUS_MM:
-        return EMPTY
-    core = connected_to((depth >= 0.72 * radius) & (away < 2.2 * radius), _only(peak, depth.shape))
-    others = ((depth >= 0.72 * radius) | (away > 3.2 * radius)) & ~dilate(core, radius, 1.0)
-    own = watershed(-depth, core + 2 * (others & alike), mask=alike) == 1
-    body = connected_to(opening(own & dilate(core, 1.5 * radius, 1.0), 0.5 * radius, 1.0), core)
-    node = dilate(body, 1.5, 1.0) & tissue
-    return Mask.of(node, box) if node.any() and np.mean(search.lungs[box][node] > 0) < MAX_LUNG_SHARE else EMPTY
+def _middle(piece: Mask) -> np.ndarray:
+    depth = ndimage.distance_transform_edt(np.pad(piece.voxels, 1))[1:-1, 1:-1, 1:-1]
+    return piece.indices()[depth[piece.voxels].argmax()]
 
 
-def _only(index: tuple[np.intp, ...], shape: tuple[int, ...]) -> np.ndarray:
-    mask = np.zeros(shape, bool)
-    mask[index] = True
-    return mask
+def _outline(hu: np.ndarray, probability: np.ndarray, centre: np.ndarray, taken: np.ndarray) -> Mask:
+    """The bar drops for a faint node. One that only the three views see is the like tissue around its centre."""
+    point, peak = Mask.filling(tuple(slice(c, c + 1) for c in centre)), probability[tuple(centre)]
+    box = grown(point.box, REACH_MM if peak > LEAST_SAY / 2 else UNSEEN_RADIUS_MM, probability.shape)
+    seed = point.within(box)
+    if peak > LEAST_SAY / 2:
+        likely = probability[box] > 0.45 * peak
+    else:
+        smooth = ndimage.gaussian_filter(hu[box], 1)
+        likely = (np.abs(smooth - smooth[seed]) < LIKE_HU) & dilate(seed, UNSEEN_RADIUS_MM, 1.0)
+    return Mask.of(connected_to(likely & ~taken[box], seed), box)

@@ -1,4 +1,4 @@
-"""Views of nodes and of other candidates, to train on."""
+"""What the two networks train on: views of nodes and of other candidates, and scans with nodes laid in."""
 
 from dataclasses import replace
 
@@ -8,41 +8,44 @@ from scipy.spatial.transform import Rotation
 from ctlabel.imaging.mask import separate
 from ctlabel.imaging.morphology import dilate, opening
 from ctlabel.pipelines.common.pipeline import Example
-from ctlabel.pipelines.lymph_node.detection import TISSUE_HU
 from ctlabel.pipelines.lymph_node.network import cut_views
+from ctlabel.pipelines.lymph_node.outliner import outliner_example
 from ctlabel.pipelines.lymph_node.search import Search
 from ctlabel.synthetic.nodes import Mediastinum
 
 STORED_SIDE = 40  # room to turn and shift
+TISSUE_HU = (-15, 150)
 
 
 def node_example(
-    search: Search, nodes: np.ndarray, *, complete: bool, rng: np.random.Generator, turns: int = 3
+    search: Search, nodes: np.ndarray, unknown: np.ndarray, rng: np.random.Generator, *, turns: int = 3
 ) -> Example:
-    """Every node is a positive, whether or not the filter found it. Only a complete label has negatives."""
+    """Make views of each node, whether or not the filter found it, and of the candidates that are known to be none."""
     candidates = search.candidates()
     centres = np.reshape([node.indices().mean(axis=0) for node in separate(nodes)], (-1, 3))
     positives = np.concatenate([centres, candidates[nodes[tuple(candidates.T)]]])
-    negatives = candidates[~dilate(nodes, 2, 1.0)[tuple(candidates.T)]] if complete else candidates[:0]
+    negatives = candidates[~(dilate(nodes, 2, 1.0) | unknown)[tuple(candidates.T)]]
     return {
         "positives": _views(search, positives, 2 * turns, rng),
         "negatives": _views(search, negatives, turns, rng),
-        "searched": np.array([complete]),
+        "searched": np.array([not unknown.all()]),
     }
 
 
-def inserted_example(search: Search, taken: np.ndarray, rng: np.random.Generator) -> Example:
-    """Synthetic nodes, and as negatives the vessels and fat that were inserted in the same way."""
-    scene = Mediastinum(search.hu.copy(), search.region & ~taken, search.lungs > 0, search.organs.copy())
+def inserted_example(search: Search, real: np.ndarray, unknown: np.ndarray, rng: np.random.Generator) -> Example:
+    """Lay synthetic nodes beside the `real` ones, and as negatives, vessels and fat. It serves both networks."""
+    scene = Mediastinum(search.hu.copy(), search.region & ~dilate(real, 8, 1.0), search.lungs > 0, search.organs.copy())
     nodes, decoys = scene.populate(rng)
-    changed = replace(search, hu=scene.hu, region=scene.region)
+    changed = replace(search, hu=scene.hu, region=scene.region, organs=scene.organs)
     candidates = changed.candidates()
     centres = np.reshape([node.indices().mean(axis=0) for node in separate(nodes)], (-1, 3))
     positives = np.concatenate([centres + rng.normal(0, 1.2, centres.shape), candidates[nodes[tuple(candidates.T)]]])
-    near = dilate(nodes, 10, 1.0) & ~dilate(nodes | taken, 3, 1.0)
+    near = dilate(nodes, 10, 1.0) & ~dilate(nodes | real, 3, 1.0) & ~unknown
     on_decoys = np.argwhere(decoys & ~nodes)
     negatives = [candidates[(near | decoys & ~nodes)[tuple(candidates.T)]], rng.permutation(on_decoys)[:12]]
+    # An inserted node may have pushed a real one aside.
     return {
+        **outliner_example(changed, nodes, (unknown | dilate(real, 4, 1.0)) & ~decoys),
         "positives": _views(changed, positives, 3, rng),
         "negatives": _views(changed, np.concatenate(negatives), 1, rng),
         "searched": np.array([False]),
@@ -50,10 +53,10 @@ def inserted_example(search: Search, taken: np.ndarray, rng: np.random.Generator
     }
 
 
-def tissue_example(search: Search, count: int, rng: np.random.Generator) -> Example:
+def tissue_example(search: Search, unknown: np.ndarray, count: int, rng: np.random.Generator) -> Example:
     """Negatives anywhere in the soft tissue of a scan without nodes, as candidates move with the organs' masks."""
     soft = opening((search.hu > TISSUE_HU[0]) & (search.hu < TISSUE_HU[1]), 3, 1.0)
-    points = rng.permutation(np.argwhere(soft & search.region))[:count]
+    points = rng.permutation(np.argwhere(soft & search.region & ~unknown))[:count]
     return {
         "positives": _views(search, points[:0], 1, rng),
         "negatives": _views(search, points, 2, rng),

@@ -28,7 +28,7 @@ def published_rate(epoch: float) -> float:
     return max(0.01 * 0.95 ** int(epoch), 1e-4)
 
 
-def fit_views(examples: Sequence[Example], start: Weights | None, views: str, budget: Budget) -> Weights:
+def fit_views(examples: Sequence[Example], start: Weights | None, views: str, budget: Budget) -> MultiViewNet:
     """An epoch is a 200th of the budget. What `start` takes for a node and the label does not is drawn most."""
     if not any(example["searched"][0] for example in examples):
         raise Refusal(
@@ -64,7 +64,7 @@ def fit_views(examples: Sequence[Example], start: Weights | None, views: str, bu
     train_network(
         "views", network, batch_loss, budget, sgd(lambda done: published_rate(first + done * (EPOCHS - first)))
     )
-    return Weights.of({"views": views}, views=network)
+    return network
 
 
 def _first_hardness(views: np.ndarray, start: Weights | None) -> np.ndarray:

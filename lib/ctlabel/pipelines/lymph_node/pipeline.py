@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ctlabel.imaging.mask import label_map, separate
+from ctlabel.imaging.mask import Mask, label_map, separate
 from ctlabel.imaging.measuring import measure_lesion
+from ctlabel.imaging.morphology import dilate, erode
 from ctlabel.imaging.resampling import resample
 from ctlabel.metrics.detection import detection_score
 from ctlabel.networks.training import Budget
@@ -28,11 +29,13 @@ from ctlabel.pipelines.lymph_node.detection import find_nodes
 from ctlabel.pipelines.lymph_node.examples import inserted_example, node_example
 from ctlabel.pipelines.lymph_node.fitting import fit_views
 from ctlabel.pipelines.lymph_node.network import VIEWS, node_chances
+from ctlabel.pipelines.lymph_node.outliner import STAGE, fit_outliner, outliner_example
 from ctlabel.pipelines.lymph_node.search import LUNGS, ORGANS, search_of
 
 NODE = "lymph_node"
 ENLARGED_MM = 10
-MIN_CONFIDENCE = {"normal": 0.35, "low": 0.5, "high": 0.18}
+MIN_CONFIDENCE = {"normal": 0.45, "low": 0.6, "high": 0.3}
+VIEWS_SHARE = 0.35  # of the budget
 THICK_SLICE_MM, ENHANCED_HU = 5, 90
 
 
@@ -41,21 +44,26 @@ class NodeLearner(Learner):
     shipped = Path(__file__).with_name("weights.safetensors")
     accepted_margin, patient_margin = 0.05, LESION_PATIENT_MARGIN
     metric = "the detection score"
+    later_parts = (STAGE.part,)
     options = (Option("views", "three", "Axial, coronal and sagittal, or the axial view alone", tuple(VIEWS)),)
 
     def prepare(self, case: Case, truth: Mapping[str, Truth], settings: Mapping[str, Any]) -> list[Example]:
         search, label = search_of(case), truth[NODE]
         nodes = resample(label.mask, case.volume.grid, search.grid) > 0.4
         rng = np.random.default_rng(int(case.volume.fingerprint[:8], 16))
-        inserted = dict(inserted_example(search, nodes, rng))
-        if not label.complete:
-            inserted["negatives"] = inserted["negatives"][:0]
-        return [node_example(search, nodes, complete=label.complete, rng=rng), inserted]
+        unknown = np.full(nodes.shape, not label.complete)
+        # A ball that stands for a box says where a node is, and not where it ends.
+        unsure = unknown if label.outlined else unknown | dilate(nodes, 3, 1.0)
+        outlined = outliner_example(search, nodes if label.outlined else erode(nodes, 2, 1.0), unsure)
+        real = {**node_example(search, nodes, unknown, rng), **outlined}
+        return [real, inserted_example(search, nodes, unknown, rng)]
 
     def fit(
         self, examples: Sequence[Example], start: Weights | None, settings: Mapping[str, Any], budget: Budget
     ) -> Weights:
-        return fit_views(examples, start, settings["views"], budget)
+        views = fit_views(examples, start, settings["views"], budget.part(0, VIEWS_SHARE))
+        outliner = fit_outliner(examples, budget.part(VIEWS_SHARE, 1), start=start)
+        return Weights.of({"views": settings["views"]}, views=views, outliner=outliner)
 
     def score(self, case: Case, truth: Mapping[str, Truth], weights: Weights) -> float:
         found = [node.mask for node in find_nodes(case.volume, search_of(case), weights, MIN_CONFIDENCE["normal"])]
@@ -89,17 +97,18 @@ class LymphNode(Pipeline):
 
     def at_confidence(self, case: Case, weights: Weights, min_confidence: float) -> Outcome:
         search = search_of(case)
-        nodes, findings = find_nodes(case.volume, search, weights, min_confidence), []
-        for node in nodes:
-            size = measure_lesion(node.mask, case.volume)
-            enlarged = size["short_axis_mm"] >= ENLARGED_MM
-            findings.append({"label": NODE, **size, "enlarged": enlarged, "confidence": round(node.confidence, 3)})
+        nodes = find_nodes(case.volume, search, weights, min_confidence)
+        findings = [{**self.describe(NODE, node.mask, case), "confidence": round(node.confidence, 3)} for node in nodes]
         notes = [] if nodes else ["No node was found at this sensitivity. That does not rule one out."]
         if search.blood_hu < ENHANCED_HU:
             notes.append("The scan has little or no contrast, so nodes that touch vessels are often missed.")
         if (thickness := case.volume.grid.spacing_mm[2]) > THICK_SLICE_MM:
             notes.append(f"The slices are {thickness:.1f} mm apart; past {THICK_SLICE_MM} mm, nodes are unreliable.")
         return Outcome(label_map([node.mask for node in nodes], case.volume.hu.shape), findings, notes)
+
+    def describe(self, structure: str, lesion: Mask, case: Case) -> dict[str, Any]:
+        size = measure_lesion(lesion, case.volume)
+        return {"label": NODE, **size, "enlarged": size["short_axis_mm"] >= ENLARGED_MM}
 
     def every_finding(self, case: Case, weights: Weights) -> list[dict[str, Any]]:
         return self.at_confidence(case, weights, 0.1).findings

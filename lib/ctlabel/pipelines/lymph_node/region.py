@@ -7,7 +7,6 @@ import cv2
 import numpy as np
 from scipy import ndimage
 
-from ctlabel.imaging.grid import Box, bounding_box
 from ctlabel.imaging.morphology import dilate, largest_component, opening
 
 HEART, AORTA, TRACHEA, ESOPHAGUS = 1, 2, 3, 4
@@ -17,7 +16,6 @@ AROUND_TRACHEA_MM = 36  # near the lungs' apices, the mediastinum lies in front 
 INLET_MM = 22  # and in this much of their top, the neck does
 PAST_SPINE_FRONT_MM = 12
 BULGE_MM = 8
-CAVA_FROM_MIDLINE_MM = 14  # nodes beside the oesophagus lie nearer
 CHEST_WALL_MM, MANUBRIUM_MM = 7, 35  # below its top part, the sternum can lie inside the hull of the lungs
 
 
@@ -59,16 +57,6 @@ def _under_diaphragm(lungs: np.ndarray, organs: np.ndarray) -> np.ndarray:
         return np.zeros(lungs.shape, bool)
     chest, levels = (lungs > 0) | (organs == HEART), np.arange(len(lungs))[:, None, None]
     return (levels < np.minimum(chest.argmax(axis=0), heights.mean())) | (levels < heights[0])
-
-
-def inferior_cava(organs: np.ndarray, spacing_mm: np.ndarray) -> Box:
-    """The heart's lower right rear corner. Contrast from the arm leaves the vein there as dense as a node."""
-    heart = bounding_box(organs == HEART)
-    if heart is None:
-        return (slice(0, 0),) * 3
-    level, row, _ = ((part.start + part.stop) // 2 for part in heart)
-    column = max(round(midline_of(organs) - CAVA_FROM_MIDLINE_MM / spacing_mm[2]), 0)
-    return slice(0, level), slice(row, heart[1].stop), slice(0, column)
 
 
 def _spine_and_behind(hu: np.ndarray, organs: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:

@@ -9,8 +9,8 @@ from scipy import ndimage
 
 from ctlabel.errors import Refusal
 from ctlabel.imaging.grid import Grid, bounding_box
+from ctlabel.imaging.hounsfield import AIR_HU
 from ctlabel.imaging.resampling import resample, straight_grid
-from ctlabel.imaging.volume import AIR_HU
 from ctlabel.pipelines.common.pipeline import Case
 from ctlabel.pipelines.common.transform import to_array, to_meta_tensor
 from ctlabel.pipelines.lymph_node.region import AORTA

@@ -1,16 +1,15 @@
 """The `mediastinum` model."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ctlabel.errors import Refusal
-from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.measuring import is_cut, measure
 from ctlabel.imaging.morphology import dilate
-from ctlabel.imaging.volume import Volume
 from ctlabel.networks.inference import Prediction, drop_small_pieces
 from ctlabel.networks.plan import Plan
 from ctlabel.networks.weights import Weights
@@ -44,13 +43,11 @@ class MediastinumLearner(OrganLearner):
         if not (trachea.any() or whole_heart) or np.mean((around > -970) & (around < -500)) < MIN_LUNG_CONTACT:
             raise Refusal(f"{name} has no mediastinum in view; this model needs a CT of the chest.")
 
-    def segment(self, volume: Volume, weights: Weights) -> dict[str, Mask]:
-        masks = super().segment(volume, weights)
-        lumen = masks["trachea"]
-        return {
-            **masks,
-            "trachea": Mask.of(lumen.voxels & (volume.hu[lumen.box] <= LUMEN_HU), lumen.box) if lumen else lumen,
-        }
+    def plan_with_clean_up(self, weights: Weights) -> Plan:
+        min_ml, min_share = zip(*MIN_PIECE, strict=True)
+        return replace(
+            Plan.of(weights.settings), min_piece_ml=min_ml, min_piece_share=min_share, max_hu={"trachea": LUMEN_HU}
+        )
 
 
 class Mediastinum(Pipeline):

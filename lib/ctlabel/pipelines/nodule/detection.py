@@ -1,7 +1,6 @@
 """Finding nodules in a whole scan: candidates, the screen, an outline for each survivor, and a second opinion on it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit
@@ -13,28 +12,33 @@ from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.nodule.candidates import find_candidates
 from ctlabel.pipelines.nodule.dense import dense_candidates
 from ctlabel.pipelines.nodule.examples import equivalent_diameter
-from ctlabel.pipelines.nodule.masses import find_masses
+from ctlabel.pipelines.nodule.masses import Detection, find_masses
 from ctlabel.pipelines.nodule.outliner import outline, step_for
 from ctlabel.pipelines.nodule.region import Region, lung_region
 from ctlabel.pipelines.nodule.screening import screen_logits
+from ctlabel.pipelines.nodule.solid_tissue import solid_tissue
 
 MIN_LONG_AXIS_MM = 3.0
 VIEWS = 8
-MASS_CONFIDENCE = 0.95  # no network scores a mass; it is reported at every sensitivity
 FIRST_PASS_CHANCE = 0.05
-
-
-@dataclass(frozen=True)
-class Detection:
-    mask: Mask
-    confidence: float
+SOLID_CONFIDENCE = 0.95  # no network scores solid tissue; it is reported at every sensitivity
 
 
 def detect(
     volume: Volume, lungs: np.ndarray, weights: Weights, min_confidence: float, organs: Sequence[np.ndarray] = ()
 ) -> list[Detection]:
-    """Find the nodules and masses, the most confident first. No mass is sought in `organs`."""
+    """Find the nodules and masses, the most confident first.
+
+    Solid tissue in the lungs, outside `organs`, is a mass. The mass network adds those that are hollow or hazy, or that
+    the lungs' mask mostly leaves out.
+    """
     region = lung_region(volume, lungs)
+    solid = solid_tissue(volume, lungs, organs)
+    masses = [Detection(mask, SOLID_CONFIDENCE) for mask in solid] + [
+        mass
+        for mass in find_masses(volume, lungs, weights)
+        if mass.confidence >= min_confidence and not any(map(mass.mask.overlap, solid))
+    ]
     rows, chances = likely_candidates(region, weights)
     detections: list[Detection] = []
     tried: list[Mask] = []
@@ -53,10 +57,10 @@ def detect(
         confidence = _second_opinion(mask, volume, region, weights, float(chance))
         if confidence >= min_confidence:
             detections.append(Detection(mask, confidence))
-    for mass in find_masses(volume, lungs, organs):
-        touching = [one for one in detections if one.mask.overlap(mass)]
-        if 2 * sum(one.mask.overlap(mass) for one in touching) < mass.count:  # else it has its outline already
-            whole = Detection(union([mass, *(one.mask for one in touching)]), MASS_CONFIDENCE)
+    for mass in masses:
+        touching = [one for one in detections if one.mask.overlap(mass.mask)]
+        if 2 * sum(one.mask.overlap(mass.mask) for one in touching) < mass.mask.count:  # else it has a finer outline
+            whole = Detection(union([mass.mask, *(one.mask for one in touching)]), mass.confidence)
             detections = [whole, *(one for one in detections if one not in touching)]
     return sorted(detections, key=lambda detection: -detection.confidence)
 

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import ndimage
 
 from ctlabel.imaging.mask import Mask
-from ctlabel.imaging.measuring import measure_lesion
+from ctlabel.imaging.measuring import axial_diameters_mm, measure_lesion
+from ctlabel.imaging.morphology import largest_component
 from ctlabel.imaging.volume import Volume
 
 SOLID_HU = -350
@@ -15,14 +16,24 @@ MASS_MM = 30
 
 def describe(nodule: Mask, volume: Volume, side: str | None, confidence: float | None) -> dict[str, Any]:
     size = measure_lesion(nodule, volume)
+    kind = solidity(nodule, volume)
+    solid_mm = _solid_part_mm(nodule, volume) if kind == "part-solid" else size["long_axis_mm"] * (kind == "solid")
     return {
         "label": "lung_nodule",
         **size,
-        "solidity": solidity(nodule, volume),
+        "mean_diameter_mm": round((size["long_axis_mm"] + size["short_axis_mm"]) / 2, 1),
+        "solidity": kind,
+        "solid_part_mm": solid_mm,
         "is_mass": size["long_axis_mm"] > MASS_MM,
         "side": side,
         "confidence": None if confidence is None else round(confidence, 3),
     }
+
+
+def _solid_part_mm(nodule: Mask, volume: Volume) -> float:
+    """Return the long axis of the largest solid piece, which is what guidelines measure in a part-solid nodule."""
+    solid = largest_component(nodule.voxels & (volume.hu[nodule.box] > SOLID_HU))
+    return round(axial_diameters_mm(solid, volume.grid.spacing_kji)[0], 1)
 
 
 def solidity(nodule: Mask, volume: Volume) -> str:

@@ -15,16 +15,20 @@ from ctlabel.networks.weights import Weights, warm_start
 from ctlabel.pipelines.common.options import Option
 from ctlabel.pipelines.common.pipeline import LESION_PATIENT_MARGIN, Appraisal, Case, Example, Learner, Truth
 from ctlabel.pipelines.nodule import outliner, screening
+from ctlabel.pipelines.nodule.clicks import outline_clicked
 from ctlabel.pipelines.nodule.dense import dense_network, fit_dense
 from ctlabel.pipelines.nodule.detection import detect, likely_candidates
 from ctlabel.pipelines.nodule.examples import lung_example, nodule_examples
+from ctlabel.pipelines.nodule.mass_fitting import fit_masses, mass_example
+from ctlabel.pipelines.nodule.masses import STAGE
 from ctlabel.pipelines.nodule.networks import ARCHITECTURES, Screen, unet
 from ctlabel.pipelines.nodule.outliner_fitting import fit_outliner
 from ctlabel.pipelines.nodule.region import lung_region
 
 NODULE, UNSURE = "lung_nodule", "lung_nodule_unsure"
 MIN_CONFIDENCE = {"normal": 0.85, "low": 0.95, "high": 0.5}
-LUNGS, NEIGHBOURS = ("right_lung", "left_lung"), ("heart", "aorta")
+LUNGS, NEIGHBOURS = ("right_lung", "left_lung"), ("heart", "aorta", "trachea")
+MASS_SHARE = 0.25  # of the budget
 FRESH_RATE, TUNING_RATE = 3e-3, 3e-4
 
 
@@ -32,14 +36,14 @@ def both_lungs(case: Case) -> np.ndarray:
     return case.structures["right_lung"] | case.structures["left_lung"]
 
 
-def neighbours(case: Case) -> list[np.ndarray]:
-    return [case.structures[name] for name in NEIGHBOURS if name in case.structures]
+def blood_pool(case: Case) -> list[np.ndarray]:
+    return [case.structures[name] for name in ("heart", "aorta") if name in case.structures]
 
 
 class NoduleLearner(Learner):
     name = "lung_nodule"
     shipped = Path(__file__).with_name("weights.safetensors")
-    also_reads = (UNSURE,)
+    also_reads, later_parts = (UNSURE,), (STAGE.part,)
     default_seconds = 300
     accepted_margin, patient_margin = 0.05, LESION_PATIENT_MARGIN
     metric = "the mean of the detection score and the Dice from one click"
@@ -58,6 +62,8 @@ class NoduleLearner(Learner):
         if lungs.any():
             unsure = truth[UNSURE].mask if UNSURE in truth else None
             examples.append(lung_example(case.volume, lungs | label.mask, label.mask, unsure, complete=label.complete))
+            organs = {name: case.structures[name] for name in NEIGHBOURS if name in case.structures}
+            examples.append(mass_example(case.volume, label, lungs, organs, unsure))
         if not examples:
             raise Refusal("it has neither a nodule nor lungs in view.")
         return examples
@@ -65,7 +71,7 @@ class NoduleLearner(Learner):
     def fit(
         self, examples: Sequence[Example], start: Weights | None, settings: Mapping[str, Any], budget: Budget
     ) -> Weights:
-        nodules, lungs = ([example for example in examples if key in example] for key in ("crop", "hu"))
+        nodules, lungs = ([example for example in examples if key in example] for key in ("crop", "marks"))
         outlined = [nodule for nodule in nodules if nodule["outlined"][0]]
         searched = any(len(lung["negatives"]) for lung in lungs)
         if not nodules:
@@ -84,6 +90,12 @@ class NoduleLearner(Learner):
             if rates[name] == FRESH_RATE and not (outlined if name == "outliner" else searched):
                 needed = "outlined nodules" if name == "outliner" else "scans that were searched whole"
                 raise Refusal(f"These settings start a new {name} network, which needs {needed}; there are none.")
+        # It learns only from scans that were searched whole, as the others show nothing that is no mass.
+        chests = [example for example in examples if STAGE.part in example and example["has_background"][0]]
+        masses = STAGE.network()
+        warm_start(masses, STAGE.part, start)
+        if chests:
+            masses, budget = fit_masses(chests, budget.part(0, MASS_SHARE), start=start), budget.part(MASS_SHARE, 1)
         split = 0.5 if outlined and searched else float(bool(outlined))
         if outlined:
             fit_outliner(parts["outliner"], outlined, lungs, budget.part(0, split), rates["outliner"])
@@ -91,7 +103,7 @@ class NoduleLearner(Learner):
             fit_dense(parts["dense"], nodules, lungs, budget.part(split, 1))
         elif searched:
             screening.fit_screen(parts["screen"], nodules, lungs, budget.part(split, 1), rates["screen"])
-        return Weights.of(chosen, **parts)
+        return Weights.of(chosen, **parts, masses=masses)
 
     def score(self, case: Case, truth: Mapping[str, Truth], weights: Weights) -> float:
         """The mean of two scores, where each applies: finding the nodules, and outlining each from a click."""
@@ -102,7 +114,7 @@ class NoduleLearner(Learner):
         if both_lungs(case).any():
             found = [
                 one.mask
-                for one in detect(volume, both_lungs(case), weights, MIN_CONFIDENCE["normal"], neighbours(case))
+                for one in detect(volume, both_lungs(case), weights, MIN_CONFIDENCE["normal"], blood_pool(case))
             ]
             excused = label.mask | truth[UNSURE].mask if UNSURE in truth else label.mask
             scores.append(detection_score(found, nodules, excused if label.complete else None))
@@ -127,5 +139,5 @@ class NoduleLearner(Learner):
 def _click_dice(case: Case, nodule: Mask, weights: Weights) -> float:
     voxels = nodule.indices()
     click = voxels[np.linalg.norm(voxels - voxels.mean(axis=0), axis=1).argmin()]
-    found = outliner.outline(case.volume.hu, case.volume.grid.spacing_kji, weights, [click])
-    return 2 * found.mask.overlap(nodule) / (found.mask.count + nodule.count)
+    found = outline_clicked(case.volume, weights, [click])
+    return 2 * found.overlap(nodule) / (found.count + nodule.count)

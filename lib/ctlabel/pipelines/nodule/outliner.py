@@ -31,10 +31,11 @@ ALL_NEIGHBOURS = np.ones((3, 3, 3))
 
 @dataclass(frozen=True)
 class Outline:
-    """`doubt` is the share of the nodule that the network is unsure of."""
+    """`doubt` is the share of the nodule that the network is unsure of. `merit` is how much it looks like a nodule."""
 
     mask: Mask
     doubt: float
+    merit: float = 1
 
 
 def step_for(extent_mm: float) -> float:
@@ -79,7 +80,7 @@ def outline(
                 cube, merit = max(
                     (cube, merit), search.settle(replace(first, step_mm=step)), key=lambda tried: tried[1]
                 )
-    return _on_scan(search.look(cube, MIRRORS), cube, hu.shape, spacing_mm, clicks)
+    return replace(_on_scan(search.look(cube, MIRRORS), cube, hu.shape, spacing_mm, clicks), merit=merit)
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,8 @@ from ctlabel.pipelines.nodule.learner import (
     NEIGHBOURS,
     NODULE,
     NoduleLearner,
+    blood_pool,
     both_lungs,
-    neighbours,
 )
 
 THICK_SLICE_MM = 3.0
@@ -40,7 +40,7 @@ class LungNodule(Pipeline):
         return self.at_confidence(case, required(weights), MIN_CONFIDENCE[options["sensitivity"]])
 
     def at_confidence(self, case: Case, weights: Weights, min_confidence: float) -> Outcome:
-        found = detect(case.volume, both_lungs(case), weights, min_confidence, neighbours(case))
+        found = detect(case.volume, both_lungs(case), weights, min_confidence, blood_pool(case))
         findings = [describe(one.mask, case.volume, _side(one.mask, case), one.confidence) for one in found]
         notes = [] if found else ["No nodule was found at this sensitivity. That does not rule one out."]
         return Outcome(
@@ -51,7 +51,7 @@ class LungNodule(Pipeline):
         return self.at_confidence(case, weights, 0.1).findings
 
     def validation(self, source: str) -> str:
-        return "Scored on only eight real nodules and five cancers in whole scans, and on real nodules blended in."
+        return "Scored on only eight real nodules and seven cancers, and on real nodules blended into scans."
 
 
 class LungNoduleClick(Pipeline):
@@ -69,6 +69,9 @@ class LungNoduleClick(Pipeline):
         nodules = apply_clicks(case.volume, required(weights), previous, case.clicks, case.background_clicks)
         findings = [describe(nodule, case.volume, _side(nodule, case), None) for nodule in nodules if nodule]
         return Outcome(label_map(nodules, case.volume.hu.shape), findings, _thickness_notes(case))
+
+    def describe(self, structure: str, lesion: Mask, case: Case) -> dict[str, Any]:
+        return describe(lesion, case.volume, _side(lesion, case), None)
 
     def validation(self, source: str) -> str:
         return "Scored against radiologists' outlines of LIDC-IDRI nodules, in patients left out of training."

@@ -7,9 +7,10 @@ from scipy import ndimage
 
 from ctlabel.errors import Refusal
 from ctlabel.imaging.grid import Grid, bounding_box
+from ctlabel.imaging.hounsfield import AIR_HU
 from ctlabel.imaging.morphology import closing
 from ctlabel.imaging.resampling import resample, straight_grid
-from ctlabel.imaging.volume import AIR_HU, Volume
+from ctlabel.imaging.volume import Volume
 
 MARGIN_MM = 14
 WALL_DENT_MM = 8  # closing the lung mask by this takes in small nodules on the wall that it left out

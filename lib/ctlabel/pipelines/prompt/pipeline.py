@@ -34,14 +34,22 @@ class Prompter:
     options = (Option("method", "sam", "SAM 2.1, or shapes and values alone", ("sam", "classical")),)
 
     def draw(
-        self, volume: Volume, prompts: Prompts, options: Mapping[str, Any], specialist: Specialist | None = None
+        self,
+        volume: Volume,
+        prompts: Prompts,
+        options: Mapping[str, Any],
+        specialist: Specialist | None = None,
+        *,
+        is_vessel: bool = False,
     ) -> Drawing:
         """`specialist` is a model that outlines this very structure from a point."""
         if not (prompts.inside or prompts.boxes or prompts.previous):
             raise Refusal(f"{self.name} has nothing to start from: give it a point inside the structure, or a box.")
         outliner = sam() if options["method"] == "sam" else None
         notes = [] if outliner or options["method"] != "sam" else [self.missing()]
-        return Drawing(follow(volume, prompts, outliner or Fill(), specialist), outliner is None, notes)
+        return Drawing(
+            follow(volume, prompts, outliner or Fill(), specialist, is_vessel=is_vessel), outliner is None, notes
+        )
 
     def fill_between(self, volume: Volume, segment: Mask, axis: int) -> Mask:
         """Draw the empty slices between those that a segment is in. No voxel of those changes."""

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from cachetools import LRUCache
@@ -11,6 +12,7 @@ from ctlabel.imaging.grid import Box
 from ctlabel.imaging.mask import EMPTY, Mask, union
 from ctlabel.imaging.volume import Volume
 from ctlabel.pipelines.common.prompts import Prompts
+from ctlabel.pipelines.common.tracing import vessel_between
 from ctlabel.pipelines.prompt.boxes import apply_boxes, area_of, plane_of
 from ctlabel.pipelines.prompt.carrying import carry
 from ctlabel.pipelines.prompt.chains import are_one_object, piece_at
@@ -29,9 +31,19 @@ _steps: LRUCache[tuple[object, ...], Mask] = LRUCache(
 _steps_lock = threading.Lock()
 
 
-def follow(volume: Volume, prompts: Prompts, outliner: Outliner, specialist: Specialist | None = None) -> Mask:
-    """Return the segment that agrees with every prompt, and with `prompts.previous` wherever none bears on it."""
-    return _Following(volume, prompts, outliner, specialist).segment()
+def follow(
+    volume: Volume,
+    prompts: Prompts,
+    outliner: Outliner,
+    specialist: Specialist | None = None,
+    *,
+    is_vessel: bool = False,
+) -> Mask:
+    """Return the segment that agrees with every prompt, and with `prompts.previous` wherever none bears on it.
+
+    For a thin vessel, each point is joined to the one before it, if a vessel runs between them.
+    """
+    return _Following(volume, prompts, outliner, specialist).segment(is_vessel)
 
 
 def _areas_of(volume: Volume, boxes: Sequence[Box]) -> list[Mask]:
@@ -50,14 +62,20 @@ class _Following:
         self._inside, self._outside = union(prompts.inside), union(prompts.outside)
         self._things: list[tuple[int, Mask]] = []  # the outlines that strokes have added, each with its stack's axis
 
-    def segment(self) -> Mask:
+    def segment(self, is_vessel: bool) -> Mask:
         prompts, previous = self._prompts, self._prompts.previous
         mask = previous
         if prompts.boxes:
             boxed = partial(apply_boxes, self._volume, previous, prompts.boxes, self._outliner)
             mask = self._once(boxed, "boxes", previous, repr(prompts.boxes))
+        points = [stroke for stroke in prompts.inside if is_vessel and stroke.count == 1]
+        for first, second in pairwise(points):
+            traced = self._once(partial(vessel_between, self._volume, first, second), "trace", first, second)
+            mask |= self._guarded(traced, second, self._outside)
         for stroke in prompts.inside:
-            if missing := stroke - mask:
+            if stroke in points:  # one that nothing joins yet is only marked, as a flood would fill a chamber
+                mask |= stroke
+            elif missing := stroke - mask:
                 mask |= self._guarded(self._change(stroke, missing, mask, adding=True), stroke, self._outside)
         for stroke in prompts.outside:
             change = self._cut(stroke, mask)

@@ -12,13 +12,14 @@ from ctlabel.engine.batch import plan_batch, run_batch
 from ctlabel.engine.batch_job import Plan, label_scan
 from ctlabel.engine.engine import Engine
 from ctlabel.engine.prelabels import Prelabels
-from ctlabel.errors import Busy, Refusal
+from ctlabel.errors import Busy, Refusal, Unavailable
 from ctlabel.learning.strategies import labelled_for
 from ctlabel.pipelines.common.options import parse_options
 from ctlabel.pipelines.common.pipeline import Pipeline
 from ctlabel.server.background.idle_work import lower_priority
 from ctlabel.store.site import Site
 from ctlabel.store.sources import Study
+from ctlabel.watching import watched_by
 
 KEPT_RUNS = 20
 
@@ -58,9 +59,13 @@ class Batches:
         return dict(run)
 
     def stop(self) -> dict[str, Any] | None:
-        """It ends after the scan that it is on."""
+        """It ends after the scan that it is on, or at once if another tool has that."""
         self._stop.set()
         return dict(self.runs[-1]) if self._running.locked() else None
+
+    def _check_stopped(self, progress: str) -> None:
+        if self._stop.is_set():
+            raise Unavailable("The batch was stopped.")
 
     def _carry_out(self, pipeline: Pipeline, plan: Plan, studies: Sequence[Study], run: dict[str, Any]) -> None:
         def in_turn(plan: Plan, waiting: Sequence[Study]) -> Iterator[str]:
@@ -74,7 +79,7 @@ class Batches:
                 also = (
                     (lambda name, result, basis=basis: self._prelabels.put(name, result, basis)) if is_current else None
                 )
-                with memory.turn():
+                with memory.turn(), watched_by(self._check_stopped):
                     status = label_scan(plan, study, also)
                 yield status
 

@@ -8,7 +8,7 @@ from fastapi.responses import HTMLResponse
 from ctlabel.engine.progress import team_report
 from ctlabel.engine.registry import pipeline_named
 from ctlabel.errors import NotFound
-from ctlabel.server.routes.common import Admin, Viewer, app_of
+from ctlabel.server.routes.common import Admin, Reviewer, Viewer, app_of
 from ctlabel.server.tasks.infer import own_options
 
 router = APIRouter()
@@ -48,7 +48,9 @@ def stop_batch(request: Request, user: Admin) -> dict[str, Any] | None:
 
 @router.get("/report")
 @router.get("/report/", include_in_schema=False)
-def report(request: Request, user: Viewer) -> HTMLResponse:
+def report(request: Request, user: Reviewer) -> HTMLResponse:
     app = app_of(request)
     with app.working():
-        return HTMLResponse(team_report(app.site), headers={"Cache-Control": "no-store"})
+        return HTMLResponse(
+            team_report(app.site, viewer="/ohif", reader=user.name or ""), headers={"Cache-Control": "no-store"}
+        )

@@ -3,15 +3,14 @@
 import json
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import anyio
 from fastapi import Depends, Request, UploadFile
-from monailabel.config import settings
-from monailabel.endpoints.user.auth import RBAC, User
 
 from ctlabel.errors import Refusal
 from ctlabel.imaging.formats import split_extension
@@ -19,17 +18,14 @@ from ctlabel.imaging.image_files import check_self_contained
 from ctlabel.imaging.reading import read_volume
 from ctlabel.imaging.volume import Volume
 from ctlabel.server.clients import Client
+from ctlabel.server.login import VIEWER, NotAllowed, Person
 from ctlabel.server.service import Service
 from ctlabel.server.tasks.infer import ModelTask, SiteTask
 from ctlabel.store.entries import Entry
 
 Reply = TypeVar("Reply")
-# The roles matter only with MONAI Label's login turned on. They are those of the stock routes.
-Viewer = Annotated[User, Depends(RBAC(settings.MONAI_LABEL_AUTH_ROLE_USER))]
-Annotator = Annotated[User, Depends(RBAC(settings.MONAI_LABEL_AUTH_ROLE_ANNOTATOR))]
-Admin = Annotated[User, Depends(RBAC(settings.MONAI_LABEL_AUTH_ROLE_ADMIN))]
 # How many requests of each kind work at once. `memory` holds back more of them when their scans are large.
-LANES = {"whole_scan": 1, "quick": 2, "scans": 12, "submits": 4}
+LANES = {"whole_scan": 1, "other_tools": 1, "quick": 2, "scans": 12, "submits": 4}
 
 
 class ClientLeft(Refusal):
@@ -40,13 +36,56 @@ def app_of(request: Request) -> Service:
     return request.app.state.ctlabel
 
 
-def client_of(request: Request, user: User, client_id: Any) -> Client:
-    login = user.username if settings.MONAI_LABEL_AUTH_ENABLE else None
-    return Client.of(request.client.host if request.client else "", client_id, login)
+def address_of(request: Request) -> str:
+    return request.client.host if request.client else ""
+
+
+def cookie_name(request: Request) -> str:
+    """Browsers share cookies between the ports of one host, which may serve different sites."""
+    return f"ctlabel-{request.url.port or 0}"
+
+
+def token_of(request: Request) -> str | None:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else request.cookies.get(cookie_name(request))
+
+
+def person_with(role: str) -> Callable[[Request], Awaitable[Person]]:
+    """Make the dependency that admits a role and those above it. `Admission` has already checked the token."""
+
+    async def check(request: Request) -> Person:
+        return allowed(request.state.person, role)
+
+    return check
+
+
+def allowed(person: Person, role: str) -> Person:
+    if not person.may(role):
+        raise NotAllowed(
+            f"This needs the role {role}, and {person.name} has {f'the role {person.role}' if person.role else 'none'}."
+        )
+    return person
+
+
+Viewer = Annotated[Person, Depends(person_with(VIEWER))]
+Annotator = Annotated[Person, Depends(person_with("annotator"))]
+Reviewer = Annotated[Person, Depends(person_with("reviewer"))]
+Admin = Annotated[Person, Depends(person_with("admin"))]
+
+
+def client_of(request: Request, user: Person, client_id: Any) -> Client:
+    return Client.of(address_of(request), client_id, user.name, may_review=user.may("reviewer"))
+
+
+def owner_of(request: Request) -> str:
+    """Say whose request it is: an account's, or else a machine's."""
+    return request.state.person.name or address_of(request)
 
 
 def lane_of(task: SiteTask) -> str:
-    """A click never queues behind a whole scan."""
+    """A click never queues behind a whole scan, and a whole scan never behind another tool."""
+    if isinstance(task, ModelTask) and task.is_slow:
+        return "other_tools"
     return "whole_scan" if isinstance(task, ModelTask) and task.type != "deepgrow" else "quick"
 
 
@@ -59,7 +98,8 @@ async def in_lane(request: Request, lane: str, work: Callable[[], Reply]) -> Rep
     def run() -> Reply:
         if lane != "submits":
             check_client(request)
-        with app_of(request).working():
+        app = app_of(request)
+        with app.working(), app.long_runs.following(owner_of(request), partial(check_client, request)):
             return work()
 
     return await anyio.to_thread.run_sync(run, limiter=request.app.state.lanes[lane])
@@ -85,6 +125,8 @@ def submit_reply(app: Service, study: str, entries: Sequence[Entry]) -> dict[str
         message = (
             f"Saved, but what you see of {', '.join(lists['not_current'])} is not the current label; see the details."
         )
+    if any(revision.standing == "second_reading" for revision in revisions):
+        message = "Saved as a second reading. A reviewer will compare it with the first."
     return {
         "message": message,
         "image": study,

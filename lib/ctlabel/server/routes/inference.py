@@ -13,14 +13,17 @@ from ctlabel.errors import Refusal
 from ctlabel.imaging.formats import split_extension
 from ctlabel.server.routes.common import (
     Viewer,
+    address_of,
     app_of,
     check_client,
     client_of,
     in_lane,
     lane_of,
+    owner_of,
     parse_params,
     received,
     received_volume,
+    token_of,
 )
 
 router = APIRouter()
@@ -74,13 +77,22 @@ async def infer(
     return await in_lane(request, lane_of(task), run)
 
 
+@router.delete("/infer/")
+def stop_inference(request: Request, user: Viewer) -> dict[str, int]:
+    """Stop the other tools that the caller is waiting for."""
+    return {"stopped": app_of(request).long_runs.stop(owner_of(request))}
+
+
 @router.post("/activelearning/{strategy}")
 async def next_sample(
     request: Request, user: Viewer, strategy: str, params: Annotated[dict[str, Any] | None, Body()] = None
 ) -> dict[str, Any]:
     given = params or {}
     asked = {**given, "strategy": strategy, "client": client_of(request, user, given.get("client_id"))}
-    return await in_lane(request, "scans", lambda: app_of(request).next_sample(asked))
+    sample = await in_lane(request, "scans", lambda: app_of(request).next_sample(asked))
+    if sample and (token := token_of(request)):
+        app_of(request).logins.allow_download(address_of(request), sample["id"], token)
+    return sample
 
 
 @router.put("/session/")

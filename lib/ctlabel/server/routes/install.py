@@ -8,28 +8,40 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exception_handlers import http_exception_handler
 from fastapi.responses import JSONResponse, PlainTextResponse, RedirectResponse
 from monailabel.config import settings
-from monailabel.endpoints import login
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 
-from ctlabel.errors import Busy, Incomplete, NotFound, NotWritten, Refusal, TooLarge, Unavailable
+from ctlabel.errors import Busy, Incomplete, NotFound, NotWritten, Refusal, TooLarge, ToolFailed, Unavailable
 from ctlabel.files import is_full_disk
 from ctlabel.server.guard import Guard
-from ctlabel.server.routes import cohort, datastore, inference, ohif, proxy, training
+from ctlabel.server.login import NotAllowed, NotLoggedIn, TooManyAttempts
+from ctlabel.server.routes import auth, cohort, datastore, inference, ohif, proxy, training
+from ctlabel.server.routes.admission import Admission
 from ctlabel.server.routes.common import LANES
-from ctlabel.server.routes.panel import editing, history, studies
+from ctlabel.server.routes.panel import editing, history, reviewing, studies
 from ctlabel.server.service import Service
 
-_STATUS: dict[type, int] = {NotFound: 404, Busy: 409, TooLarge: 413, Unavailable: 503, Incomplete: 503}
+_STATUS: dict[type, int] = {
+    NotFound: 404,
+    Busy: 409,
+    TooLarge: 413,
+    Unavailable: 503,
+    Incomplete: 503,
+    ToolFailed: 424,
+    NotLoggedIn: 401,
+    NotAllowed: 403,
+    TooManyAttempts: 429,
+}
 _HOME = "ctlabel is running. Enter this address in 3D Slicer's MONAI Label module. /report shows progress.\n"
 
 
 def install(api: FastAPI, app: Service) -> None:
-    """No stock route is kept but the login: they block each other, take paths, and serve the log to anyone."""
+    """No stock route is kept: they block each other, take paths, and serve the log to anyone."""
     api.state.ctlabel = app
     api.state.lanes = {name: anyio.CapacityLimiter(places) for name, places in LANES.items()}
     api.router.routes.clear()
     routers = [
+        auth.router,
         inference.router,
         datastore.router,
         training.router,
@@ -37,10 +49,11 @@ def install(api: FastAPI, app: Service) -> None:
         studies.router,
         editing.router,
         history.router,
+        reviewing.router,
         proxy.router,
         ohif.router,
     ]
-    for router in [login.router, *routers] if settings.MONAI_LABEL_AUTH_ENABLE else routers:
+    for router in routers:
         api.include_router(router, prefix=settings.MONAI_LABEL_API_STR)
     api.add_api_route(
         "/", lambda: RedirectResponse("/ohif/") if app.site.pacs else PlainTextResponse(_HOME), include_in_schema=False
@@ -52,7 +65,10 @@ def install(api: FastAPI, app: Service) -> None:
     api.add_exception_handler(OSError, _full_disk)
     api.add_exception_handler(Exception, _failed)
     # add_middleware refuses a started app. This list also drops the stock CORS, which echoes any origin.
-    api.user_middleware = [Middleware(Guard, conf=app.settings, login=settings.MONAI_LABEL_AUTH_ENABLE)]
+    api.user_middleware = [
+        Middleware(Guard, conf=app.settings, has_login=app.logins.are_required),
+        Middleware(Admission, logins=app.logins),
+    ]
     api.middleware_stack = api.build_middleware_stack()
 
 

@@ -88,7 +88,7 @@ class SiteTask(InferTask):
                 if self.draws_boxes:
                     draft.write_text(result.markups(), encoding="utf-8")
                 else:
-                    result.write_label_map(draft, durable=False)
+                    result.write_label_map(draft, volume.stored_grid, durable=False)
                 draft.chmod(0o600)
                 draft.rename(path)
             if not self.draws_boxes and not has_layers(path):
@@ -123,7 +123,7 @@ class SiteTask(InferTask):
         """
         if (served := self._site.openings.last_base(client.key, volume, structure)) and not served.lost:
             return served.mask, []
-        saved = self._site.labels.current_on_scan(volume.fingerprint).get(structure)
+        saved = self._site.labels.current_on_scan(volume.fingerprint, reader=client.author).get(structure)
         if saved is None or not self._site.labels.intact_mask(saved):
             return None, []
         base = self._site.as_base(saved)
@@ -145,6 +145,10 @@ class ModelTask(SiteTask):
     def __init__(self, datastore: SiteDatastore, engine: Engine, prelabels: Prelabels, pipeline: Pipeline) -> None:
         super().__init__(datastore, engine, pipeline.kind, pipeline.labels, pipeline.description)
         self._pipeline, self._prelabels = pipeline, prelabels
+
+    @property
+    def is_slow(self) -> bool:
+        return any(one.is_slow for one in self._pipeline.parts or [self._pipeline])
 
     def config(self) -> dict[str, Any]:
         return viewer_config(self._pipeline.options)
@@ -170,11 +174,15 @@ class ModelTask(SiteTask):
             raise Refusal(f"{pipeline.name} draws {pipeline.labels[0]}; select that segment before you click.")
         options = own_options(request)
         previous, loaded = self.last_shown(volume, client, pipeline.labels[0]) if clicking else (None, [])
-        ready = None if clicking or not pipeline.are_defaults(options) else self._prelabels.get(pipeline, study, volume)
+        # A result may rest on the study's saved labels, which a second reader must not see.
+        is_blind = self._site.readings.is_blind(volume.fingerprint, client.author)
+        would_tell = is_blind and any(self._engine.labels_behind(one, study) for one in pipeline.parts or [pipeline])
+        is_usual = not (clicking or would_tell) and pipeline.are_defaults(options)
+        ready = self._prelabels.get(pipeline, study, volume) if is_usual else None
         result = ready or self._engine.run(
             pipeline.name,
             volume,
-            study=study,
+            study=None if would_tell else study,
             options=options,
             points=points[0],
             background_points=points[1],
@@ -186,13 +194,17 @@ class ModelTask(SiteTask):
         masks = {BOXES: ellipsoids(result.boxes(), volume.grid, volume.name)} if self.draws_boxes else result.masks()
         if clicking:
             return result, [*loaded, {s: Base(mask, "clicks", name, coverage="lesions") for s, mask in masks.items()}]
+        # A structure whose model refused the scan was not searched for, so its empty segment says nothing.
+        makers = {BOXES: name} if self.draws_boxes else result.makers
         notes = [
             f"{revision.author} has corrected {structure} (revision {revision.id}); the model `saved` loads that."
-            for structure, revision in self._site.labels.current_on_scan(volume.fingerprint).items()
+            for structure, revision in self._site.labels.current_on_scan(
+                volume.fingerprint, reader=client.author
+            ).items()
             if structure in masks and revision.source != "model"
         ]
         result = replace(result, notes=[*result.notes, *notes]) if notes else result
-        return result, [{structure: Base(mask, "model", name) for structure, mask in masks.items()}]
+        return result, [{s: Base(masks[s], "model", maker) for s, maker in makers.items()}]
 
 
 class SavedTask(SiteTask):
@@ -211,7 +223,7 @@ class SavedTask(SiteTask):
     def serve(self, study: str, volume: Volume, client: Client, request: dict[str, Any]) -> tuple[Result, Served]:
         if unknown := own_options(request):
             raise Refusal(f"saved has no option {next(iter(unknown))[:40]!r}; it has none.")
-        saved = self._site.saved(study)
+        saved = self._site.saved(study, reader=client.author)
         layered = bool(request.get("layered")) or request.get("result_extension") == SEGMENTATION_EXTENSION
         result = self._engine.saved(study, volume, saved, self.listed_labels(), overlaps_kept=layered)
         # The result empties the viewer's other segments.

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ctlabel.store.migrations import format_2
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _FINISH: dict[int, Callable[[sqlite3.Connection, Path], None]] = {2: format_2.finish}
 
 

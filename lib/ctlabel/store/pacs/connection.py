@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any, Self
@@ -15,14 +16,23 @@ import requests
 from dicomweb_client import DICOMwebClient
 from pydicom import Dataset
 
-from ctlabel.errors import Incomplete, Refusal, Unavailable
+from ctlabel.errors import Incomplete, NotFound, Refusal, Unavailable
 
 logging.getLogger("dicomweb_client").setLevel(logging.WARNING)  # it reports every search
 
 SETTINGS_NAME = "pacs.json"
 CONNECT_SECONDS, READ_SECONDS = 5, 30
 PAGE = 200
-_LISTED = ["StudyInstanceUID", "PatientID", "StudyDate", "SeriesDate", "NumberOfSeriesRelatedInstances"]
+TOKEN_VARIABLE, TOKEN_FILE_VARIABLE = "CTLABEL_PACS_TOKEN", "CTLABEL_PACS_TOKEN_FILE"
+_OF_THE_WHOLE_PACS = (401, 429, 502, 503, 504)
+_LISTED = [
+    "StudyInstanceUID",
+    "PatientID",
+    "StudyDate",
+    "SeriesDate",
+    "SeriesDescription",
+    "NumberOfSeriesRelatedInstances",
+]
 
 
 @dataclass(frozen=True)
@@ -53,26 +63,26 @@ class Pacs:
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise Refusal(f'{path} must hold JSON such as {{"url": "http://host:8042/dicom-web"}}.') from error
 
-    def series(self) -> list[Mapping[str, Any]]:
-        """Every CT series, as DICOM JSON. A PACS may send less than a page, so only a page with nothing new ends it."""
-        found: dict[str, Mapping[str, Any]] = {}
-        offset = 0
+    def search(self, filters: Mapping[str, Any], offset: int = 0, study: str | None = None) -> list[Mapping[str, Any]]:
+        """Return one page of the series that match, as DICOM JSON. A PACS may send less than a full page."""
         with self._client() as client:
-            while True:
-                page = client.search_for_series(
-                    limit=PAGE, offset=offset, fields=_LISTED, search_filters={"Modality": "CT"}
-                )
-                known, offset = len(found), offset + len(page)
-                found |= {first_value(one, "0020000E"): one for one in page}
-                if len(found) == known:
-                    return list(found.values())
+            return list(
+                client.search_for_series(study, limit=PAGE, offset=offset, fields=_LISTED, search_filters=dict(filters))
+            )
 
     def instances(self, study_uid: str, series_uid: str) -> Iterator[Dataset]:
-        def refuse_a_part(reply: requests.Response, **_: Any) -> None:
-            if reply.status_code == HTTPStatus.PARTIAL_CONTENT:
-                raise Incomplete(f"The PACS at {self.url} can send only part of the series {series_uid}.")
+        """Fetch a series. An error for one series is that series' own, as long as the PACS still answers a search."""
 
-        with self._client(refuse_a_part) as client:
+        def check(reply: requests.Response, **_: Any) -> None:
+            status = reply.status_code
+            if status == HTTPStatus.PARTIAL_CONTENT:
+                raise Incomplete(f"The PACS at {self.url} can send only part of the series {series_uid}.")
+            if status >= HTTPStatus.BAD_REQUEST and status not in _OF_THE_WHOLE_PACS:
+                self.search({"SeriesInstanceUID": series_uid})
+                error = NotFound if status == HTTPStatus.GONE else Incomplete
+                raise error(f"The PACS at {self.url} answered with status {status} for the series {series_uid}.")
+
+        with self._client(check) as client:
             yield from client.iter_series(study_uid, series_uid, media_types=(("application/dicom", "*"),))
 
     def store(self, instance: Dataset) -> None:
@@ -105,8 +115,22 @@ class Pacs:
         http = _TimedSession()
         http.max_redirects, http.trust_env = 0, False  # no redirect or proxy may lead to another host
         http.verify = os.environ.get("REQUESTS_CA_BUNDLE") or True
-        http.auth = (self.username, self.password) if self.username else None
+        if token := self._token():
+            http.headers["Authorization"] = f"Bearer {token}"
+        elif self.username:
+            http.auth = (self.username, self.password)
         return http
+
+    def _token(self) -> str:
+        """Return the bearer token, if any. A file is read each time, so that another program can renew it."""
+        if path := os.environ.get(TOKEN_FILE_VARIABLE):
+            try:
+                return Path(path).read_text(encoding="utf-8-sig").strip()
+            except OSError as error:
+                raise Unavailable(f"The PACS token in {path} cannot be read: {error.strerror}.") from error
+        address = urlsplit(self.url)
+        is_google = address.scheme == "https" and (address.hostname or "").endswith(".googleapis.com")
+        return os.environ.get(TOKEN_VARIABLE, "").strip() or (_google_token() if is_google else "")
 
     @contextmanager
     def _client(self, on_reply: Callable[..., None] | None = None) -> Iterator[DICOMwebClient]:
@@ -122,7 +146,11 @@ class Pacs:
             yield
         except requests.HTTPError as error:
             status = error.response.status_code if error.response is not None else 0
-            hint = "; check MONAI_LABEL_DICOMWEB_USERNAME and _PASSWORD" if status in (401, 403) else ""
+            hint = (
+                f"; check MONAI_LABEL_DICOMWEB_USERNAME and _PASSWORD, or {TOKEN_VARIABLE}"
+                if status in (401, 403)
+                else ""
+            )
             raise Unavailable(f"The PACS at {self.url} answered with status {status}{hint}.") from error
         except requests.TooManyRedirects as error:
             raise Unavailable(f"The PACS at {self.url} redirects elsewhere; give its final address.") from error
@@ -137,6 +165,28 @@ class Pacs:
 class _TimedSession(requests.Session):
     def request(self, *arguments: Any, **more: Any) -> requests.Response:
         return super().request(*arguments, **{"timeout": (CONNECT_SECONDS, READ_SECONDS), **more})
+
+
+def _google_token() -> str:
+    from google.auth.exceptions import GoogleAuthError
+    from google.auth.transport.requests import Request
+
+    try:
+        credentials = _google_credentials()
+        if not credentials.valid:
+            credentials.refresh(Request())
+    except GoogleAuthError as error:
+        raise Unavailable(
+            f"Google's credentials cannot be used; set GOOGLE_APPLICATION_CREDENTIALS. {error}"
+        ) from error
+    return credentials.token
+
+
+@cache
+def _google_credentials() -> Any:
+    import google.auth
+
+    return google.auth.default(scopes=["https://www.googleapis.com/auth/cloud-platform"])[0]
 
 
 def first_value(entry: Mapping[str, Any], tag: str) -> str:

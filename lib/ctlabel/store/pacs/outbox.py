@@ -6,7 +6,7 @@ from ctlabel.catalog.structures import BOXES
 from ctlabel.errors import Refusal
 from ctlabel.store.index import Index
 from ctlabel.store.pacs.connection import Pacs
-from ctlabel.store.seg_export import saved_seg
+from ctlabel.store.seg_export import saved_as_dicom
 from ctlabel.store.site import Site
 
 
@@ -27,7 +27,7 @@ def send_waiting(site: Site, pacs: Pacs) -> list[str]:
     problems = []
     for study, revision in waiting(site.index).items():
         try:
-            pacs.store(saved_seg(site, study))
+            pacs.store(saved_as_dicom(site, study))
             site.index.change("INSERT OR REPLACE INTO sent_to_pacs VALUES (?, ?)", study, revision)
         except Refusal as refusal:
             problems.append(str(refusal))

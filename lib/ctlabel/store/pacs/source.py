@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import time
 import zlib
@@ -12,16 +11,17 @@ from filelock import FileLock
 
 from ctlabel.errors import Incomplete, NotFound
 from ctlabel.files import replacing, writing_to
-from ctlabel.imaging.dicom_headers import Series, find_series
+from ctlabel.imaging.dicom_headers import Series
 from ctlabel.imaging.dicom_series import read_series
+from ctlabel.imaging.dicom_sorting import find_series, with_passes
 from ctlabel.imaging.volume import Volume, check_voxel_count
 from ctlabel.store.index import Index
-from ctlabel.store.pacs.connection import Pacs, first_value
+from ctlabel.store.pacs.connection import Pacs
+from ctlabel.store.pacs.listing import Listing
 from ctlabel.store.sources import Found, Study
 
 CACHE_VARIABLE, DEFAULT_CACHE_GB = "CTLABEL_PACS_CACHE_GB", 10
 OPEN_SECONDS = 24 * 3600
-_UID = re.compile(r"\d[\d.]{0,63}")
 
 
 class PacsSource:
@@ -29,6 +29,7 @@ class PacsSource:
 
     def __init__(self, pacs: Pacs, index: Index, state: Path) -> None:
         self.pacs, self._index, self._cache = pacs, index, state / "cache" / "pacs"
+        self.listing = Listing(pacs, index)
 
     def owns(self, key: str) -> bool:
         return key.startswith("pacs:")
@@ -39,16 +40,15 @@ class PacsSource:
             for row in self._index.rows("SELECT * FROM dicom_folders WHERE path LIKE 'pacs:%'")
         }
         found = []
-        for entry in self.pacs.series():
-            study, series, count, patient = (
-                first_value(entry, tag) for tag in ("0020000D", "0020000E", "00201209", "00100020")
-            )
-            if _UID.fullmatch(study) and _UID.fullmatch(series):
-                date = first_value(entry, "00080021") or first_value(entry, "00080020")
-                for key in phases.get(f"pacs:{series}") or [series]:
-                    location = json.dumps({"study": study, "series": series, "key": key})
-                    found.append(Found(f"pacs:{key}", (key,), location, count, patient.strip(), date))
+        for series, study, count, patient, date, description in self.listing.series():
+            for key in phases.get(f"pacs:{series}") or [series]:
+                location = f'{{"study": "{study}", "series": "{series}", "key": {json.dumps(key)}}}'
+                found.append(Found(f"pacs:{key}", (key,), location, count, patient, date, description=description))
         return found
+
+    def may_have(self, study_id: str) -> bool:
+        """An id is a series' UID, with a suffix for one of its phases."""
+        return self.listing.has(series=study_id.partition("-")[0])
 
     def stamp(self, study: Study) -> str:
         return study.stamp
@@ -57,7 +57,7 @@ class PacsSource:
         return None
 
     def read(self, study: Study) -> Volume:
-        return read_series(self._series(study), study.id)
+        return read_series(self._series(study), study.title)
 
     def _series(self, study: Study) -> Series:
         place = json.loads(study.location)
@@ -72,14 +72,16 @@ class PacsSource:
             found, _ = find_series(folder.iterdir())
         self._trim(folder)
         keys = [series.key for series in found]
-        if keys and place["key"] not in keys:  # phases show only in the slices; they are listed apart from now on
+        if keys and place["key"] not in with_passes(
+            found
+        ):  # phases show only in the slices; they are listed apart from now on
             self._index.change(
                 "INSERT OR REPLACE INTO dicom_folders VALUES (?, '', ?)", f"pacs:{place['series']}", json.dumps(keys)
             )
-            raise NotFound(f"{study.id} holds {len(keys)} phase(s), listed as {', '.join(keys)}.")
+            raise NotFound(f"{study.title} holds {len(keys)} phase(s), listed as {', '.join(keys)}.")
         if not keys:
-            raise NotFound(f"{study.id} is not a series of two or more readable CT slices.")
-        return found[keys.index(place["key"])]
+            raise NotFound(f"{study.title} is not a series of two or more readable CT slices.")
+        return with_passes(found)[place["key"]]
 
     def _download(self, study_uid: str, series_uid: str, listed: int, folder: Path) -> None:
         """Fill `folder`, or leave nothing if the PACS sends fewer instances than it lists."""

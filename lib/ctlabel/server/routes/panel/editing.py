@@ -11,7 +11,6 @@ from ctlabel.catalog.structures import BOXES
 from ctlabel.engine.given_prompts import MAX_POINTS, upright_boxes
 from ctlabel.engine.prompting import structure_named
 from ctlabel.engine.registry import PROMPTER
-from ctlabel.engine.result import findings_of
 from ctlabel.errors import Refusal
 from ctlabel.imaging.label_files import BACKGROUND_SCRIBBLES, FOREGROUND_SCRIBBLES
 from ctlabel.imaging.mask import Mask
@@ -99,7 +98,7 @@ async def measure(request: Request, user: Viewer, upload: Uploaded) -> dict[str,
                 sorted(mask.pieces(), key=lambda one: -one.count) if catalog.is_lesion(name) else [mask] * bool(mask)
             )
             findings = [
-                {**findings_of(name, part, seen.volume, catalog)[0], "voxel": _a_voxel_of(part, seen)}
+                {**app.engine.findings(name, part, seen.volume, seen.study)[0], "voxel": _a_voxel_of(part, seen)}
                 for part in parts[:MAX_FINDINGS]
             ]
             measured[name] = {"findings": findings, "count": len(parts)}

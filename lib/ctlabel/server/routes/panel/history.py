@@ -1,5 +1,6 @@
 """A segment's revisions: listing, viewing, restoring and withdrawing them."""
 
+from dataclasses import asdict
 from typing import Any, Literal
 
 from fastapi import APIRouter, Request
@@ -7,6 +8,7 @@ from fastapi import APIRouter, Request
 from ctlabel.catalog.structures import BOXES
 from ctlabel.errors import NotFound, Refusal
 from ctlabel.imaging.mask import EMPTY
+from ctlabel.server.clients import Client
 from ctlabel.server.routes.common import Annotator, Viewer, app_of, in_lane
 from ctlabel.server.routes.panel.views import Seen, View
 from ctlabel.store.bases import Base
@@ -16,19 +18,34 @@ from ctlabel.store.site import Site
 router = APIRouter(prefix="/viewer/revisions")
 
 
-def history_of(site: Site, seen: Seen) -> list[dict[str, Any]]:
-    """List the revisions of a scan's segments, the oldest first."""
-    current = {revision.id for revision in site.labels.current_on_scan(seen.volume.fingerprint).values()}
+def history_of(site: Site, seen: Seen, client: Client) -> list[dict[str, Any]]:
+    """List the revisions of a scan's segments that the client may see, the oldest first."""
+    fingerprint = seen.volume.fingerprint
+    current = {revision.id for revision in site.labels.current_on_scan(fingerprint, reader=client.author).values()}
+    verdicts = site.reviews.verdicts(fingerprint)
     return [
         {
             **{name: getattr(r, name) for name in ("id", "structure", "kind", "source", "standing", "author", "time")},
             "conflict": r.conflict,
             "is_current": r.id in current,
             "volume_ml": r.voxels * seen.volume.grid.voxel_ml,
+            "review": asdict(review) if r.standing == "label" and (review := verdicts.on(r)) else None,
         }
-        for r in site.labels.history(seen.study)
-        if r.fingerprint == seen.volume.fingerprint and r.structure != BOXES
+        for r in _visible(site, seen, client)
+        if r.structure != BOXES
     ]
+
+
+def _visible(site: Site, seen: Seen, client: Client) -> list[Revision]:
+    """Until a reviewer has decided, neither reader sees what the other drew."""
+    fingerprint = seen.volume.fingerprint
+    revisions = [revision for revision in site.labels.history(seen.study) if revision.fingerprint == fingerprint]
+    if site.readings.is_blind(fingerprint, client.author):
+        return [r for r in revisions if r.standing == "second_reading" and r.author == client.author]
+    readings = site.readings.of(fingerprint)
+    if client.may_review or (readings and readings.is_settled):
+        return revisions
+    return [revision for revision in revisions if revision.standing != "second_reading"]
 
 
 @router.post("/{number}/view")
@@ -38,7 +55,7 @@ async def view_revision(request: Request, user: Viewer, number: int, view: View)
 
     def run() -> dict[str, Any]:
         seen = view.scan(request, client)
-        revision = _revision_of(site, seen, number)
+        revision = revision_of(site, seen, client, number)
         return {"segments": seen.edges({revision.structure: site.labels.mask(revision)})}
 
     return await in_lane(request, "scans", run)
@@ -54,8 +71,10 @@ async def change_revision(
 
     def run() -> dict[str, Any]:
         seen = view.scan(request, client, submitting=True)
-        revision = _revision_of(site, seen, number)
+        revision = revision_of(site, seen, client, number)
         structure = revision.structure
+        if site.readings.is_blind(seen.volume.fingerprint, client.author):
+            raise Refusal("This is a second reading. To change it, edit the segment and submit again.")
         if change == "restore":
             site.labels.restore(number, client.author)
         else:
@@ -66,13 +85,12 @@ async def change_revision(
         base = site.saved(seen.study, [structure]).get(structure, Base(EMPTY, "saved"))
         site.openings.add_bases(client.key, seen.study, seen.volume, {structure: base})
         app.on_save_label(seen.study, seen.study)
-        return {"segments": seen.edges({structure: base.mask}), "history": history_of(site, seen)}
+        return {"segments": seen.edges({structure: base.mask}), "history": history_of(site, seen, client)}
 
     return await in_lane(request, "submits", run)
 
 
-def _revision_of(site: Site, seen: Seen, number: int) -> Revision:
-    revision = site.labels.get(number) if 0 < number < 2**63 else None
-    if revision is None or revision.fingerprint != seen.volume.fingerprint:
+def revision_of(site: Site, seen: Seen, client: Client, number: int) -> Revision:
+    if (revision := next((one for one in _visible(site, seen, client) if one.id == number), None)) is None:
         raise NotFound(f"This series has no revision {number}.")
     return revision

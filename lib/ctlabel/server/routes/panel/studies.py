@@ -9,6 +9,7 @@ from ctlabel import memory
 from ctlabel.errors import Damaged, Refusal
 from ctlabel.server.routes.common import Annotator, Viewer, app_of, check_client, in_lane, lane_of, submit_reply
 from ctlabel.server.routes.panel.history import history_of
+from ctlabel.server.routes.panel.reviewing import review_state
 from ctlabel.server.routes.panel.views import Caller, Uploaded, View, bottom_first, described
 
 router = APIRouter(prefix="/viewer")
@@ -46,7 +47,7 @@ async def open_series(request: Request, user: Viewer, view: Opening) -> dict[str
         )
         saved, problems = {}, []
         memory.claim(seen.volume.hu.size)
-        for name, revision in app.site.saved_revisions(seen.study).items():
+        for name, revision in app.site.saved_revisions(seen.study, client.author).items():
             try:
                 saved[name] = app.site.as_base(revision)
             except Damaged as damage:
@@ -55,9 +56,10 @@ async def open_series(request: Request, user: Viewer, view: Opening) -> dict[str
         reply = {
             "structures": described(bottom_first([*app.listed_labels(), *view.resumed], masks), app.engine.catalog()),
             "segments": seen.edges({name: mask for name, mask in masks.items() if name not in view.resumed}),
-            "history": history_of(app.site, seen),
+            "history": history_of(app.site, seen, client),
             "open_elsewhere": bool(app.site.leases.holders(view.series) - {client.key}),
             "problems": problems,
+            "review": review_state(app.site, seen, client),
         }
         check_client(request)
         app.site.leases.claim(client.key, lambda held, opened: view.series)
@@ -94,7 +96,7 @@ async def run_model(request: Request, user: Viewer, model: str, view: Running) -
             "result": result.summary(),
             "structures": described(bases, app.engine.catalog()),
             "segments": seen.edges({name: base.mask for name, base in bases.items()}),
-            "history": history_of(app.site, seen),
+            "history": history_of(app.site, seen, client),
         }
         task.remember(seen.study, seen.volume, client, [bases], partial(check_client, request))
         return reply
@@ -113,9 +115,9 @@ async def submit(request: Request, user: Annotator, upload: Uploaded) -> dict[st
         masks, absent = seen.masks(content.get("segments")), content.get("absent") or []
         if not isinstance(absent, list) or not all(isinstance(name, str) and name in masks for name in absent):
             raise Refusal("absent must list segments of this submit.")
-        submitted = app.site.submits.of_segments(client.key, seen.volume, masks, "exact", absent)
+        submitted = app.site.submits.of_segments(client.key, seen.volume, masks, "exact", absent, client.author)
         entries = app.site.submits.record(seen.study, submitted, client.author)
-        return {**submit_reply(app, seen.study, entries), "history": history_of(app.site, seen)}
+        return {**submit_reply(app, seen.study, entries), "history": history_of(app.site, seen, client)}
 
     return await in_lane(request, "submits", run)
 

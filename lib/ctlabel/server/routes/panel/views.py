@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 import numpy as np
 from fastapi import Depends, File, Form, Request, UploadFile
-from monailabel.endpoints.user.auth import User
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ctlabel.catalog.colours import colours_of
@@ -16,8 +15,10 @@ from ctlabel.imaging.grid import Grid
 from ctlabel.imaging.label_files import MAX_SEGMENTS, checked_name
 from ctlabel.imaging.mask import Mask, largest_first, lies_within
 from ctlabel.imaging.runs import from_edges, to_edges
+from ctlabel.imaging.slice_stack import SliceStack
 from ctlabel.imaging.volume import Volume
 from ctlabel.server.clients import Client
+from ctlabel.server.login import Person
 from ctlabel.server.routes.common import app_of, client_of, parse_params
 
 MAX_SEGMENTS_BYTES = 200_000_000
@@ -32,12 +33,13 @@ class Caller(BaseModel):
     tab: str = Field(max_length=64)
     options: dict[str, Any] = {}
 
-    def client(self, request: Request, user: User) -> Client:
+    def client(self, request: Request, user: Person) -> Client:
         """The name may be typed in after the study is open, so it is no part of the lease."""
         lease, person = client_of(request, user, f"tab {self.tab}"), client_of(request, user, self.annotator)
-        return replace(lease, author=person.author)
+        key = f"{lease.key}tab {self.tab}" if user.name else lease.key
+        return replace(lease, key=key, author=person.author, is_signed=person.is_signed)
 
-    def signing_client(self, request: Request, user: User) -> Client:
+    def signing_client(self, request: Request, user: Person) -> Client:
         if not client_of(request, user, self.annotator).named:
             raise Refusal("Enter your name first: every change to a label is signed.")
         return self.client(request, user)
@@ -58,7 +60,15 @@ class View(Caller):
     def of(self, study: str, volume: Volume) -> "Seen":
         axes = tuple(np.reshape(self.direction, (3, 3)).T.ravel().tolist())
         grid = Grid(self.size, self.spacing, self.origin, axes)
-        if not volume.grid.matches(grid.upright, tolerance_voxels=0.3):
+        # Viewers differ in where they put slices that are tilted or uneven, but not in their order.
+        is_stack = isinstance(volume.stored_grid, SliceStack) and np.allclose(
+            grid.upright.axes, volume.grid.axes, atol=0.01
+        )
+        if not (
+            grid.upright.shape == volume.grid.shape
+            if is_stack
+            else volume.grid.matches(grid.upright, tolerance_voxels=0.3)
+        ):
             raise Refusal(
                 f"The viewer shows {self.size[2]} slices on another grid than the server reads for this series. "
                 "Reload the page; if it stays so, use Slicer."

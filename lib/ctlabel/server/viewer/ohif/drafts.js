@@ -29,7 +29,9 @@ export function keepDraft(labels) {
   if (!labels.isUnsaved()) return dropDraft(key);
   const { byHand, results } = labels.facts;
   const draft = { ...key, ...labels.work(), study: labels.study, byHand, results, time: Date.now() };
-  return change((store) => store.put({ ...draft, annotator: localStorage.ctlabelAnnotator ?? '' }));
+  return change((store) =>
+    store.put({ ...draft, account: labels.account, annotator: labels.account ?? localStorage.ctlabelAnnotator ?? '' }),
+  );
 }
 
 /** Puts a draft's work into labels that have just been opened. */

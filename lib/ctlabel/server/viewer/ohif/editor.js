@@ -74,7 +74,8 @@ export class Editor {
   check(number = this.active) {
     const structure = this.labels?.structures[number];
     if (!structure) throw new Error('Choose or add a segment first.');
-    if (this.workspace.viewed) throw new Error('You are looking at an earlier revision; close it first.');
+    if (this.workspace.viewed)
+      throw new Error('You are looking at an earlier revision or a difference; close it first.');
     if (this.labels.locked.has(structure.name)) throw new Error(`${spoken(structure.name)} is locked.`);
     if (this.labels.isHidden(number)) throw new Error(`${spoken(structure.name)} is hidden; show it to change it.`);
   }

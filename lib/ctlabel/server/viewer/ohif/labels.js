@@ -18,6 +18,7 @@ export class Labels {
     this.facts = NO_FACTS;
     this.submitted = {};
     this.history = [];
+    this.loaded = {}; // by structure, the revision that is on the screen, which a verdict is about
     this.locked = new Set();
     this.stepsMade = 0;
   }
@@ -73,6 +74,14 @@ export class Labels {
   /** The current revision of a structure, if it has one. */
   revisionOf(name) {
     return this.history.findLast((revision) => revision.structure === name && revision.is_current);
+  }
+
+  /** Notes that these structures are shown as their current revisions. */
+  noteLoaded(names) {
+    for (const name of names) {
+      if (this.revisionOf(name)) this.loaded[name] = this.revisionOf(name).id;
+      else delete this.loaded[name];
+    }
   }
 
   /** Sets a segment without a step of the annotator's, and returns the voxels that this toggled. */

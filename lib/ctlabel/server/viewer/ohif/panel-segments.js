@@ -18,7 +18,10 @@ function described(labels, name) {
   const signed = `${shown.author}, ${dated(shown.time)}`;
   return last.conflict
     ? { state: 'in conflict', rest: signed, mark: 'conflict' }
-    : { state: stateOf(shown), rest: signed };
+    : {
+        state: stateOf(shown) + ({ approved: ', approved', rejected: ', returned' }[shown.review?.verdict] ?? ''),
+        rest: signed,
+      };
 }
 
 export function segmentList(workspace) {

@@ -1,13 +1,14 @@
 // The side panel. Its foot, with the status and Submit, stays in sight.
 import { button, chooser, element, refill, row, section } from './elements.js';
 import { findingList } from './panel-findings.js';
+import { reviewBox } from './panel-review.js';
 import { segmentList } from './panel-segments.js';
 import { toolBox } from './panel-tools.js';
-import { dated, listed, spoken } from './words.js';
+import { dated, listed } from './words.js';
 
 export function createPanel(workspace) {
   const made = (parts) => parts.map((part) => part(workspace));
-  const body = made([autoLabel, segmentList, toolBox, findingList, waitingWork, nextStudy, learning]);
+  const body = made([autoLabel, segmentList, reviewBox, toolBox, findingList, waitingWork, nextStudy, learning]);
   const foot = made([statusLine, submitting]);
   const update = () => [...body, ...foot].forEach((part) => part.update());
   workspace.addEventListener('change', update);
@@ -29,22 +30,27 @@ function statusLine(workspace) {
     const pacs = info?.pacs?.waiting
       ? [`${info.pacs.waiting} saved label(s) not yet in the PACS. ${info.pacs.problem}`]
       : [];
-    const lines = busy ? [`${busy}…`] : (notice?.lines ?? (labels ? [] : ['Waiting for a CT series.']));
+    const progress = workspace.isRunning() ? (info?.running ?? []) : [];
+    const lines = busy ? [`${busy}…`, ...progress] : (notice?.lines ?? (labels ? [] : ['Waiting for a CT series.']));
     const retry = !labels && notice?.kind === 'error' && ['Try again', () => workspace.retryOpening()];
-    const choice = !busy && (retry || notice?.choice);
+    const choice = busy ? progress.length > 0 && ['Stop', () => workspace.stopRun()] : retry || notice?.choice;
     box.className = `status ${busy ? '' : (notice?.kind ?? '')}`;
     box.hidden = !lines.length && !pacs.length;
-    refill(box, [lines, pacs, choice], () => [
+    refill(box, [lines, pacs, choice, Boolean(viewed)], () => [
       ...[...lines, ...pacs].map((line) => element('p', {}, line)),
       choice && button(...choice),
+      !busy && viewed?.next && button('Next difference', viewed.next),
     ]);
   };
   return { element: box, update };
 }
 
 function looking(workspace) {
-  const lines = [`You are looking at revision ${workspace.viewed.id} of ${spoken(workspace.viewed.structure)}.`];
-  return { kind: 'warning', lines, choice: ['Back to your work', () => workspace.closeRevision()] };
+  return {
+    kind: 'warning',
+    lines: [workspace.viewed.line],
+    choice: ['Back to your work', () => workspace.closeRevision()],
+  };
 }
 
 function autoLabel(workspace) {
@@ -65,11 +71,14 @@ function submitting(workspace) {
   });
   name.oninput = () => (localStorage.ctlabelAnnotator = name.value);
   const submit = button('Submit', () => workspace.submit(), 'primary');
+  const signOut = button('', () => workspace.signOut());
   const update = () => {
+    [name.hidden, signOut.hidden] = [Boolean(workspace.account), !workspace.account];
+    signOut.textContent = `Sign out ${workspace.account}`;
     submit.disabled = Boolean(workspace.busy) || !workspace.labels?.isUnsaved();
     submit.title = submit.disabled ? '' : `Saves ${listed(workspace.labels.unsaved())}`;
   };
-  return { element: row(name, submit), update };
+  return { element: row(name, signOut, submit), update };
 }
 
 function waitingWork(workspace) {

@@ -12,6 +12,7 @@ export async function ask(method, path, content, how = {}) {
   });
   const answer = await reply.json().catch(() => null);
   if (reply.ok) return answer;
+  if (reply.status === 401) throw new Error('Your login has ended. Reload the page to sign in; your work is kept.');
   throw new Error(
     typeof answer?.detail === 'string' ? answer.detail : `The server answered with status ${reply.status}.`,
   );

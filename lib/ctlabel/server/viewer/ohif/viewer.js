@@ -81,9 +81,9 @@ export class Viewer {
   }
 
   /** Value n of the label map is the nth structure. */
-  setStructures(structures) {
+  setStructures(structures, { recoloured = false } = {}) {
     structures.forEach(({ colour }, number) => (this.colours[number + 1] = [...colour, 255]));
-    const hasNew = structures.length > this.coloured;
+    const hasNew = recoloured || structures.length > this.coloured;
     this.coloured = structures.length;
     this.attach(hasNew);
   }

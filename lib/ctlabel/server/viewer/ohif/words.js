@@ -8,6 +8,7 @@ export const millilitres = (ml) => `${ml.toFixed(ml > 100 ? 0 : 2)} mL`;
 /** A revision's state in a word or two. */
 export function stateOf({ kind, source, standing }) {
   if (standing === 'set_aside') return 'set aside';
+  if (standing === 'second_reading') return 'second reading';
   if (kind === 'absent') return 'none';
   if (kind === 'withdrawn') return kind;
   return `${{ model: 'model', edit: 'corrected', import: 'imported' }[source]}${kind === 'partial' ? ', partial' : ''}`;

@@ -2,6 +2,7 @@
 import { allDrafts, dropDraft, keepDraft, resumeDraft } from './drafts.js';
 import { Editor } from './editor.js';
 import { Labels } from './labels.js';
+import { Review } from './review.js';
 import { ask, askAbout, caller, send } from './server.js';
 import { dated, listed } from './words.js';
 import { Worklist } from './worklist.js';
@@ -15,6 +16,7 @@ export class Workspace extends EventTarget {
     super();
     Object.assign(this, { viewer, info: null, labels: null, opacity: 0.25, busy: '', notice: null, drafts: [] });
     this.editor = new Editor(this);
+    this.review = new Review(this);
     this.worklist = new Worklist(this);
     window.addEventListener('pagehide', () => this.sayPresent(true));
   }
@@ -93,21 +95,26 @@ export class Workspace extends EventTarget {
   async open(series) {
     await this.putAway();
     this.info = await ask('GET', '/info/');
-    this.drafts = await allDrafts().catch(() => []);
+    this.account = (await ask('GET', '/auth/token/valid')).username;
+    this.drafts = (await allDrafts().catch(() => [])).filter((draft) => (draft.account ?? null) === this.account);
     const own = this.drafts.filter((draft) => draft.series === series.view.series);
     const draft = own.find(({ tab }) => tab === caller().tab) ?? own[0];
     const draw = (labels, edges) => labels === this.labels && this.viewer.draw(labels, edges);
-    const labels = Object.assign(new Labels(series.view, draft?.tab ?? caller().tab, draw), { study: series.study });
+    const labels = Object.assign(new Labels(series.view, draft?.tab ?? caller().tab, draw), {
+      study: series.study,
+      account: this.account,
+    });
     const opened = await askAbout(labels, '/viewer/open', { resumed: Object.keys(draft?.segments ?? {}) });
     // The lease that Next Sample took for this tab gives way to the resumed one.
     if (labels.tab !== caller().tab)
       await ask('POST', '/viewer/presence', { ...caller(), ...series.view, is_leaving: true });
     sessionStorage.ctlabelTab = labels.tab;
     await this.viewer.show(series);
-    this.labels = Object.assign(labels, { history: opened.history });
+    this.labels = Object.assign(labels, { history: opened.history, review: opened.review });
     this.drafts = this.drafts.filter((other) => other !== draft);
     this.takeIn(opened.structures);
     for (const [name, edges] of Object.entries(opened.segments)) labels.load(name, edges);
+    labels.noteLoaded(Object.keys(opened.segments));
     if (draft) resumeDraft(labels, draft);
     this.viewer.setOpacity(this.opacity);
     this.editor.setWindow('lung');
@@ -178,9 +185,18 @@ export class Workspace extends EventTarget {
     }
     const isTraining = Object.values(this.info?.train_stats ?? {})[0]?.status === 'RUNNING';
     this.polls = (this.polls ?? 0) + 1;
-    if (!this.info || !(isTraining || this.info.pacs?.waiting || this.polls % 5 === 0)) return;
+    if (!this.info || !(isTraining || this.isRunning() || this.info.pacs?.waiting || this.polls % 5 === 0)) return;
     this.info = await ask('GET', '/info/').catch(() => this.info);
     this.changed();
+  }
+
+  isRunning() {
+    return this.busy.startsWith('Running');
+  }
+
+  /** Stops another tool's model, which may take minutes. The run then ends with a message. */
+  stopRun() {
+    return ask('DELETE', '/infer/').catch(() => {});
   }
 
   run(model, options) {
@@ -202,6 +218,7 @@ export class Workspace extends EventTarget {
       labels.history = reply.history;
       if (model === 'saved') {
         for (const [name, edges] of Object.entries(reply.segments)) labels.reset(name, edges);
+        labels.noteLoaded(Object.keys(reply.segments));
         return { kind: 'done', lines: ['Saved work is loaded.'] };
       }
       labels.beginStep();
@@ -226,9 +243,10 @@ export class Workspace extends EventTarget {
     const { labels } = this;
     this.closeRevision();
     return this.act('Submitting', async () => {
-      const reply = await send(labels, '/viewer/submit', labels.work());
+      const [sent, reply] = [labels.unsaved(), await send(labels, '/viewer/submit', labels.work())];
       labels.markSubmitted();
       labels.history = reply.history;
+      labels.noteLoaded(sent.filter((name) => !reply.not_current?.includes(name)));
       await this.keepDraft();
       this.info = await ask('GET', '/info/').catch(() => this.info);
       const needsReading = reply.not_current || reply.conflicts || reply.replaced;
@@ -242,13 +260,16 @@ export class Workspace extends EventTarget {
     return this.act('Loading the revision', async () => {
       await this.keepDraft();
       const { segments } = await askAbout(this.labels, `/viewer/revisions/${id}/view`);
-      this.viewed = { id, structure, toggled: this.labels.load(structure, segments[structure]) };
+      const { labels } = this;
+      const toggled = labels.load(structure, segments[structure]);
+      const line = `You are looking at revision ${id} of ${listed([structure])}.`;
+      this.viewed = { id, structure, line, close: () => labels.toggle(labels.numberOf(structure), toggled) };
     });
   }
 
   closeRevision() {
     if (!this.viewed) return;
-    this.labels.toggle(this.labels.numberOf(this.viewed.structure), this.viewed.toggled);
+    this.viewed.close();
     this.viewed = null;
     this.changed();
   }
@@ -263,6 +284,7 @@ export class Workspace extends EventTarget {
       const { segments, history } = await askAbout(labels, `/viewer/revisions/${id}/${how}`);
       labels.reset(structure, segments[structure]);
       labels.history = history;
+      labels.noteLoaded([structure]);
       const done = how === 'restore' ? `Revision ${id} is current again.` : `${listed([structure])} is withdrawn.`;
       return { kind: 'done', lines: [done, 'The history keeps every revision.'] };
     });
@@ -283,6 +305,13 @@ export class Workspace extends EventTarget {
     await this.keepDraft();
     this.leaving = true;
     location.search = new URLSearchParams({ StudyInstanceUIDs: study, SeriesInstanceUIDs: series });
+  }
+
+  async signOut() {
+    if (!this.mayLeave()) return;
+    await this.putAway();
+    await ask('POST', '/auth/sign-out');
+    location.assign('/ohif/');
   }
 
   train(model, options) {

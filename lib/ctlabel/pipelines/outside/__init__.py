@@ -1,0 +1,1 @@
+"""Other tools' models, each run as a program of its own."""

@@ -47,27 +47,15 @@ lint: $(VENV)/.dev-installed
 	$(BIN)/lint-imports
 
 $(VENV)/.installed: requirements.txt pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	SAM2_BUILD_CUDA=0 $(BIN)/python -m pip install -r requirements.txt
-	$(BIN)/python -m pip install pydensecrf2==1.1 || echo "No C++ compiler: coronary will run without its CRF."
-	$(BIN)/python -m pip install --no-deps -e .
-	$(BIN)/ctlabel fetch || echo "Prompts will give rougher outlines until ctlabel fetch has run."
+	$(PYTHON) install.py
 	touch $@
 
 $(VENV)/.dev-installed: $(VENV)/.installed requirements-dev.txt
-	$(BIN)/python -m pip install -r requirements-dev.txt
-	@# It asks for the OpenCV that needs a screen, which would replace the headless one.
-	$(BIN)/python -m pip install --no-deps rt-utils==1.2.7
-	touch $@
-
-# Slicer's own segmentation code, which needs other library versions than ctlabel.
-.venv-slicer/.installed:
-	$(PYTHON) -m venv .venv-slicer
-	.venv-slicer/bin/python -m pip install slicer-core==5.12.4.0
+	$(PYTHON) install.py --dev
 	touch $@
 
 # Other tools' own packages, without ctlabel.
 .venv-tools/.installed:
 	$(PYTHON) -m venv .venv-tools
-	.venv-tools/bin/python -m pip install --no-compile torch==2.14.1 nnunetv2==2.8.1 TotalSegmentator==2.18.0 lungmask==0.2.22 monai==1.6.2 fire
+	.venv-tools/bin/python -m pip install --no-compile torch==2.14.1 nnunetv2==2.8.1 TotalSegmentator==2.18.0 lungmask==0.2.22 monai==1.6.2 fire pytorch-ignite
 	touch $@

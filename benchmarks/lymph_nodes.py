@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 import cv2
 import numpy as np
 from scipy import ndimage
-from skimage.feature import hessian_matrix, hessian_matrix_eigvals
 from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_limits
 
@@ -34,6 +33,7 @@ from recipes.lymph_nodes import trained
 from recipes.organ_masks import labelled_scan
 from recipes.organs import only, without_held_out
 from recipes.public_data import CHEST_PATIENTS, DATA, chest_scan, upright_labels
+from tests.support.nodes import literal_response
 
 COPIES, SHAM_COPIES, NODES_A_COPY = 10, 2, 5
 
@@ -152,12 +152,6 @@ def real_targets() -> None:
             target = pieces[np.argmin([np.linalg.norm(piece.indices().mean(axis=0) - centre) for piece in pieces])]
             covered.append(f"{row['site']} {target.overlap(result.masks()['lymph_node']) / target.count:.2f}")
         print(f"{scan.parent.name}: {len(result.findings)} findings; covered: {'; '.join(covered)}", flush=True)
-
-
-def literal_response(plane: np.ndarray, sigma: float) -> np.ndarray:
-    matrix = hessian_matrix(plane, sigma, mode="nearest", order="rc", use_gaussian_derivatives=False)
-    weaker, stronger = hessian_matrix_eigvals(matrix)
-    return np.where(weaker < 0, sigma**2 * weaker**2 / np.maximum(-stronger, 1e-12), 0)
 
 
 def hessian_speed() -> None:

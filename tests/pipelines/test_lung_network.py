@@ -93,13 +93,13 @@ def test_a_local_histogram_counts_its_block():
 @pytest.mark.parametrize("kind", ["wall_mass", "hilar_mass"])
 def test_the_shipped_network_takes_in_a_mass_that_thresholding_misses(kind):
     volume, mass = diseased(kind, chest())
-    assert np.mean(segment_lungs(volume, None)[mass] == 1) < 0.4
-    assert np.mean(segment_lungs(volume, SHIPPED)[mass] == 1) > 0.7
+    assert np.mean(segment_lungs(volume, None)[0][mass] == 1) < 0.4
+    assert np.mean(segment_lungs(volume, SHIPPED)[0][mass] == 1) > 0.7
 
 
 def test_it_leaves_an_effusion_out():
     volume, fluid = diseased("effusion", chest())
-    assert np.mean(segment_lungs(volume, SHIPPED)[fluid] > 0) < 0.2
+    assert np.mean(segment_lungs(volume, SHIPPED)[0][fluid] > 0) < 0.2
 
 
 def test_uncertainty_rises_with_disease_and_not_with_the_number_of_voxels():

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -7,27 +8,27 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from benchmarks.lymph_nodes import literal_response
 from ctlabel.errors import Refusal
 from ctlabel.imaging.boxes import LesionBox
 from ctlabel.imaging.grid import Grid
-from ctlabel.imaging.mask import separate
+from ctlabel.imaging.mask import Mask, separate
 from ctlabel.imaging.measuring import measure_lesion
+from ctlabel.imaging.resampling import resample
 from ctlabel.imaging.volume import Volume
 from ctlabel.metrics.overlap import dice
 from ctlabel.networks.training import Budget
 from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.pipeline import Case, Truth
 from ctlabel.pipelines.lymph_node.candidates import disc_filter, disc_response, node_candidates
-from ctlabel.pipelines.lymph_node.detection import find_nodes, outline
+from ctlabel.pipelines.lymph_node.detection import find_nodes
 from ctlabel.pipelines.lymph_node.examples import node_example
 from ctlabel.pipelines.lymph_node.fitting import published_rate
 from ctlabel.pipelines.lymph_node.network import MultiViewNet, cut_views
 from ctlabel.pipelines.lymph_node.pipeline import LymphNode
-from ctlabel.pipelines.lymph_node.region import AORTA, ESOPHAGUS, HEART
-from ctlabel.pipelines.lymph_node.search import Search, search_of
+from ctlabel.pipelines.lymph_node.region import HEART
+from ctlabel.pipelines.lymph_node.search import search_of
 from ctlabel.synthetic.shapes import Space, smooth_noise
-from tests.support.nodes import chest_with_nodes
+from tests.support.nodes import chest_with_nodes, literal_response
 
 MODEL, ONE_MM = LymphNode(), np.ones(3)
 SHIPPED = Weights.load(MODEL.learner.shipped)
@@ -72,15 +73,16 @@ def test_the_region_leaves_out_lungs_organs_spine_and_abdomen():
     )
 
 
-def test_a_lump_at_the_inferior_cava_is_dropped_and_those_around_it_are_not():
-    grid = Grid((200, 160, 120), (1, 1, 1))
-    space, organs = Space(grid), np.zeros(grid.shape, np.uint8)
-    organs[space.ellipsoid((110, 60, 50), 45)] = HEART
-    organs[space.tube([(100, 125, 0), (100, 125, 120)], 5)] = ESOPHAGUS
-    cava, *others = [(70, 95, 25), (88, 114, 25), (70, 95, 80), (70, 25, 25)]
-    hu = np.where(np.any([space.ellipsoid(at, 6) for at in (cava, *others)], axis=0), 60, -100).astype(np.float32)
-    nodes = find_nodes(Volume(hu.astype(np.int16), grid), Search(grid, hu, 0 * organs, organs, organs == 0), SHIPPED, 0)
-    assert {tuple(node.mask.indices().mean(axis=0).round()[::-1]) for node in nodes} == set(others)
+def test_what_lies_inside_an_organ_is_no_node():
+    search, nodes = search_of(case()), case().structures["lymph_node"]
+    taken_in = replace(
+        search, organs=np.where(resample(nodes, case().volume.grid, search.grid) > 0.1, HEART, search.organs)
+    )
+    covered = [
+        sum(node.mask.overlap(Mask.of(nodes)) for node in find_nodes(case().volume, one, SHIPPED, 0.3)) / nodes.sum()
+        for one in (search, taken_in)
+    ]
+    assert (covered[0] > 0.7, covered[1]) == (True, 0)
 
 
 def test_the_network_and_its_schedule_are_the_papers():
@@ -108,17 +110,6 @@ def test_nodes_are_found_outlined_and_measured():
     assert all(finding["enlarged"] == (finding["short_axis_mm"] >= 10) for finding in outcome.findings)
 
 
-@pytest.mark.parametrize(("organ", "share_outlined"), [(HEART, 1), (AORTA, 0.5)])
-def test_a_node_is_outlined_from_its_rim_and_into_the_hearts_fat_but_not_the_aorta(organ, share_outlined):
-    grid = Grid((60, 60, 60), (1, 1, 1))
-    node, organs = Space(grid).ellipsoid((30, 30, 30), 7), np.zeros(grid.shape, np.uint8)
-    organs[..., 31:] = organ
-    search = Search(grid, np.where(node, 50, -100).astype(np.float32), 0 * organs, organs, organs == 0)
-    found = outline(search, np.array([30, 30, 24]), np.zeros(grid.shape, bool)).full(grid.shape)
-    assert found[node].mean() == pytest.approx(share_outlined, abs=0.1)
-    assert node[found].mean() > 0.95
-
-
 @given(
     st.tuples(st.floats(5, 9), st.floats(9, 13), st.floats(7, 13)),
     st.tuples(*[st.floats(-3, 3)] * 3),
@@ -139,7 +130,9 @@ def test_an_added_node_is_a_positive_without_a_candidate_and_a_partial_label_has
     search, rng = search_of(case()), np.random.default_rng(0)
     in_the_heart = np.zeros(search.hu.shape, bool)
     in_the_heart[tuple(np.argwhere(search.organs == 1).mean(axis=0).astype(int))] = True
-    complete, partial = (node_example(search, in_the_heart, complete=c, rng=rng, turns=1) for c in (True, False))
+    complete, partial = (
+        node_example(search, in_the_heart, np.full(search.hu.shape, unknown), rng, turns=1) for unknown in (False, True)
+    )
     assert (len(complete["positives"]), len(complete["negatives"])) == (2, len(search.candidates()))
     assert (len(partial["positives"]), len(partial["negatives"])) == (2, 0)
     with pytest.raises(Refusal, match="only partly annotated"):
@@ -147,8 +140,8 @@ def test_an_added_node_is_a_positive_without_a_candidate_and_a_partial_label_has
 
 
 def test_deleted_findings_are_not_found_again_and_the_kept_ones_are():
-    nodes, options = case().structures["lymph_node"], {"sensitivity": "normal"}
-    assert len(MODEL.predict(case(), SHIPPED, options).findings) > len(separate(nodes))
+    nodes = separate(case().structures["lymph_node"])[0].full(case().volume.hu.shape)
+    assert MODEL.learner.score(case(), {"lymph_node": Truth(nodes)}, SHIPPED) < 1
     examples = MODEL.learner.prepare(case(), {"lymph_node": Truth(nodes)}, {})
     weights = MODEL.learner.fit(examples, SHIPPED, {"views": "three"}, Budget(steps=120))
     assert MODEL.learner.score(case(), {"lymph_node": Truth(nodes)}, weights) == 1

@@ -10,17 +10,19 @@ from ctlabel.engine.registry import PIPELINES
 from ctlabel.errors import Refusal
 from ctlabel.imaging.grid import Grid
 from ctlabel.imaging.mask import Mask, separate
+from ctlabel.imaging.reading import read_volume
 from ctlabel.imaging.volume import Volume
-from ctlabel.learning.versions import load_weights
+from ctlabel.learning.versions import Versions, load_weights
 from ctlabel.metrics.overlap import dice
 from ctlabel.networks.training import Budget
+from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.cubes import Cube, random_turn
 from ctlabel.pipelines.common.pipeline import Case, Truth
 from ctlabel.pipelines.common.transform import to_array, to_meta_tensor
 from ctlabel.pipelines.nodule.findings import describe
 from ctlabel.pipelines.nodule.learner import NoduleLearner
-from ctlabel.pipelines.nodule.masses import find_masses
 from ctlabel.pipelines.nodule.networks import NoduleUNet, unet
+from ctlabel.pipelines.nodule.solid_tissue import solid_tissue
 from ctlabel.pipelines.nodule.transforms import NoduleCandidatesd, ScaleLungsd
 from ctlabel.store.site import Site
 from ctlabel.synthetic.lung_disease import DiseasedChest
@@ -181,10 +183,10 @@ def test_each_kind_of_label_teaches_only_what_it_shows(case):
         after = LEARNER.fit(examples, shipped, SETTINGS, Budget(steps=4)).tensors
         return {name.split(".")[0] for name, tensor in shipped.tensors.items() if not torch.equal(tensor, after[name])}
 
-    assert parts_changed(outlined) == {"outliner", "screen"}
-    assert parts_changed(boxed) == {"screen"}
+    assert parts_changed(outlined) == {"outliner", "screen", "masses"}
+    assert parts_changed(boxed) - {"masses"} == {"screen"}
     assert parts_changed(partial) == {"outliner"}
-    assert parts_changed(partial + absent) == {"outliner", "screen"}
+    assert parts_changed(partial + absent) == {"outliner", "screen", "masses"}
 
 
 def test_the_published_method_trains_through_the_common_loop(tmp_path, ctlabel_command):
@@ -229,8 +231,8 @@ def test_a_mass_in_the_lung_is_found_and_the_aorta_is_none():
     found = ctlabel.predict("lung_nodule", grid.image(ill.hu)).masks()["lung_nodule"]
     assert dice(found.full(grid.shape), ill.lesions > 0) > 0.7
     too_wide = (lungs > 0) | scan.truth["aorta"]
-    assert find_masses(scan.volume, too_wide)
-    assert find_masses(scan.volume, too_wide, [scan.truth["aorta"]]) == []
+    assert solid_tissue(scan.volume, too_wide)
+    assert solid_tissue(scan.volume, too_wide, [scan.truth["aorta"]]) == []
 
 
 def test_a_scan_of_the_lung_bases_is_searched_although_it_has_no_mediastinum(monkeypatch):
@@ -239,3 +241,21 @@ def test_a_scan_of_the_lung_bases_is_searched_although_it_has_no_mediastinum(mon
 
     monkeypatch.setattr(PIPELINES["mediastinum"], "predict", refuse)
     assert ctlabel.predict("lung_nodule", chest(5, nodules_mm=(22,)).volume.image()).findings
+
+
+def test_a_click_in_the_heart_does_not_flood_the_mediastinum(public_data):
+    volume = read_volume(public_data / "scoring-only" / "LUNG1-007" / "ct.nii.gz")
+    heart = np.argwhere(array(public_data / "scoring-only" / "LUNG1-007" / "heart.nii.gz"))
+    result = ctlabel.predict(
+        "lung_nodule_click", volume.image(), points=[heart.mean(axis=0)[::-1].astype(int).tolist()]
+    )
+    assert result.masks()["lung_nodule"].count * volume.grid.voxel_ml < 40
+
+
+def test_a_version_from_before_the_mass_network_is_given_the_shipped_one(site):
+    shipped = Weights.load(LEARNER.shipped)
+    earlier = {name: 0 * tensor for name, tensor in shipped.tensors.items() if not name.startswith("masses.")}
+    Versions(site).add(LEARNER.name, Weights(earlier, shipped.settings), {"parent": 0}, promote=True)
+    for name, tensor in Versions(site).weights(LEARNER, 1).tensors.items():
+        assert torch.equal(tensor, earlier.get(name, shipped.tensors[name]))
+    assert Versions(site).weights(LEARNER, 1).part("masses")

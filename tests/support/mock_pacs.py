@@ -59,7 +59,7 @@ class Handler(BaseHTTPRequestHandler):
 
 def matching(entries, query):
     for key, wanted in query.items():
-        if number := tag_for_keyword(key):
+        if (number := tag_for_keyword(key)) and (key, wanted) != ("Modality", "CT"):  # it holds nothing else
             tag, (first, is_range, _) = f"{number:08X}", wanted.partition("-")
             values = [entry.get(tag, {}).get("Value", [""])[0] for entry in entries]
             patterns = re.compile("|".join(map(fnmatch.translate, wanted.split(","))))

@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 from scipy import ndimage
+from skimage.feature import hessian_matrix, hessian_matrix_eigvals
 
 from ctlabel.imaging.morphology import dilate, erode
 from ctlabel.imaging.volume import Volume
@@ -22,3 +23,9 @@ def chest_with_nodes():
         nodes |= Space(grid).ellipsoid(grid.to_lps(site[::-1]), radii)
     hu += 120 * ndimage.gaussian_filter(np.float32(nodes), 0.5)
     return replace(scan, volume=Volume(hu.astype(np.int16), grid), truth={**scan.truth, "lymph_node": nodes})
+
+
+def literal_response(plane: np.ndarray, sigma: float) -> np.ndarray:
+    matrix = hessian_matrix(plane, sigma, mode="nearest", order="rc", use_gaussian_derivatives=False)
+    weaker, stronger = hessian_matrix_eigvals(matrix)
+    return np.where(weaker < 0, sigma**2 * weaker**2 / np.maximum(-stronger, 1e-12), 0)

@@ -47,8 +47,9 @@ def nnunet(folder):
     trainer = get_trainer_from_args(TASK, "3d_fullres", "all", TRAINER, device=torch.device("cpu"))
     trainer.on_train_start()
     trainer.network.train()
+    trainer.optimizer = torch.optim.Adam(trainer.network.parameters(), 0.01)  # its own needs thousands of steps
     batch = [next(trainer.dataloader_train) for _ in range(8)]
-    for step in range(100):
+    for step in range(150):
         trainer.train_step(batch[step % len(batch)])
     trainer.on_train_end()
     Path(trainer.output_folder).rename(Path(trainer.output_folder_base, "fold_0"))

@@ -39,7 +39,7 @@ def scan(weights, tmp_path, monkeypatch):
     """A chest whose slices are coronal, and run from the back to the front."""
     monkeypatch.setenv("TOTALSEG_HOME_DIR", str(weights / "totalsegmentator"))
     monkeypatch.setenv("nnUNet_compile", "false")
-    image = chest(2, spacing_mm=(5, 6, 40 if "lungmask" in tmp_path.name else 7)).volume.image()
+    image = chest(2, spacing_mm=(5, 6, 7)).volume.image()
     return write(reoriented(image, "RIA"), tmp_path / "studies" / "one_0000.nii.gz")
 
 
@@ -61,6 +61,7 @@ def through_ctlabel(command, scan, *how):
 
 
 def test_lungmask_gives_what_it_gives_alone(weights, scan, tmp_path, ctlabel_command):
+    write(sitk.ReadImage(scan)[:, 18:26, :], scan)  # eight axial slices
     _, ours = through_ctlabel(
         ctlabel_command, scan, "--from", "lungmask", "--option", f"weights={weights}/lungmask.pth"
     )

@@ -63,17 +63,14 @@ def export_model(site: Site | None, model: str, folder: Path) -> str:
     )
     script = "segment" if plan else "with_ctlabel"
     config = {
-        "imports": ["$import glob", "$import sys"],
+        "imports": ["$import glob", "$import sys", "$from importlib import import_module as module"],
         "bundle_root": ".",
         "dataset_dir": ".",
         "output_dir": "$@bundle_root + '/eval'",
         "datalist": "$sorted(glob.glob(glob.escape(@dataset_dir) + '/*.nii*'))",
         "dataset": {"data": "$[{'image': path} for path in @datalist]"},
         "initialize": ["$sys.path.insert(0, @bundle_root)"],
-        "run": [
-            f"$__import__('scripts.{script}').{script}"
-            ".run(@bundle_root, [one['image'] for one in @dataset#data], @output_dir)"
-        ],
+        "run": [f"$module('scripts.{script}').run(@bundle_root, [one['image'] for one in @dataset#data], @output_dir)"],
     }
     lesions = [name for name in pipeline.learns if engine.catalog().is_lesion(name)]
     with scratch_folder(folder.resolve().parent) as draft:

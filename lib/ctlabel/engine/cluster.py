@@ -8,11 +8,11 @@ from itertools import islice
 
 import dask
 import psutil
-import torch
 from distributed import Client, KilledWorker, LocalCluster, as_completed
 
 from ctlabel.engine.batch_job import Plan, Record, label_scan
 from ctlabel.errors import Unavailable
+from ctlabel.networks.runtime import device
 from ctlabel.store.sources import Study
 
 WORKER_BYTES = 3 * 1024**3
@@ -56,7 +56,7 @@ def on_dask(plan: Plan, studies: Sequence[Study], *, workers: int | None, schedu
 
 def _default_workers() -> int:
     by_memory = psutil.virtual_memory().available // WORKER_BYTES
-    return 1 if torch.cuda.is_available() else max(min(_cores(), by_memory), 1)
+    return 1 if device().type == "cuda" else max(min(_cores(), by_memory), 1)
 
 
 def _cores() -> int:

@@ -16,8 +16,6 @@ from ctlabel.catalog.structures import BUILT_IN
 from ctlabel.errors import Refusal
 from ctlabel.files import replacing, write_text
 from ctlabel.imaging.boxes import LesionBox, to_markups
-from ctlabel.imaging.dicom_rtstruct import make_rtstruct
-from ctlabel.imaging.dicom_seg import SegSegment, make_seg
 from ctlabel.imaging.formats import split_extension
 from ctlabel.imaging.grid import Grid
 from ctlabel.imaging.label_files import has_layers
@@ -144,6 +142,9 @@ class Result:
         return BUILT_IN.is_lesion(name) or any(one["label"] == name and "long_axis_mm" in one for one in self.findings)
 
     def _save_dicom(self, path: Path, rtstruct: bool) -> None:
+        from ctlabel.imaging.dicom_rtstruct import make_rtstruct
+        from ctlabel.imaging.dicom_seg import SegSegment, make_seg
+
         if self.source == "saved":
             raise Refusal("Write saved labels as DICOM with `ctlabel export --format seg` or `--format rtstruct`.")
         segments = [

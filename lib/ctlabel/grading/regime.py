@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ctlabel.grading.cohort import check_size, cohort_of
-from ctlabel.grading.trainer import GradeTrainer
 from ctlabel.learning.regimes import Regime
 from ctlabel.learning.runs import Run, Runs
 from ctlabel.learning.training import Training
@@ -32,4 +31,6 @@ class CohortRegime(Regime):
         case_of: Callable[[str], Case],
         needs_of: Callable[[str], object],
     ) -> Training:
+        from ctlabel.grading.trainer import GradeTrainer
+
         return GradeTrainer(site, pipeline, run, case_of)

@@ -2,7 +2,6 @@
 
 import numpy as np
 from scipy.spatial import cKDTree
-from scipy.stats import rankdata
 
 
 def most_informative(uncertainties: np.ndarray, descriptions: np.ndarray, taken: np.ndarray) -> int:
@@ -10,6 +9,8 @@ def most_informative(uncertainties: np.ndarray, descriptions: np.ndarray, taken:
 
     Ranks are added, so that neither measure's scale matters and no single odd scan dominates.
     """
+    from scipy.stats import rankdata
+
     merit = rankdata(uncertainties)
     if len(taken):
         spread = np.concatenate([descriptions, taken]).std(axis=0) + 1e-9

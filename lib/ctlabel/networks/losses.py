@@ -1,7 +1,6 @@
 """The losses that the segmentation networks are trained with."""
 
 import torch
-from monai.losses import DiceLoss
 from torch.nn import functional
 
 _SMOOTHING_VOXELS = 30
@@ -11,6 +10,8 @@ def dice_loss(
     probability: torch.Tensor, target: torch.Tensor, *, pooled: bool = False, smoothing: float = 1e-5
 ) -> torch.Tensor:
     """Return 1 minus soft Dice for each channel of [n, channel, ...], averaged or `pooled` over the batch."""
+    from monai.losses import DiceLoss
+
     loss = DiceLoss(squared_pred=True, batch=pooled, smooth_nr=smoothing, smooth_dr=smoothing, reduction="none")
     return loss(probability, target).reshape(-1, target.shape[1]).mean(dim=0)
 

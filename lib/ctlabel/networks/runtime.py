@@ -1,18 +1,39 @@
 """Where networks run and in what precision: CUDA when present, and bfloat16 where the hardware has it."""
 
+import logging
+import os
+import re
 from functools import cache, partial
 from typing import TypeVar
 
 import numpy as np
 import torch
 
+from ctlabel.errors import Refusal
+
+DEVICE_VARIABLE = "CTLABEL_DEVICE"
 Network = TypeVar("Network", bound=torch.nn.Module)
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 @cache
 def device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """Return the device that `CTLABEL_DEVICE` names, or else a GPU that works, or else the CPU."""
+    chosen = os.environ.get(DEVICE_VARIABLE, "").strip().lower() or "auto"
+    if not re.fullmatch(r"auto|cpu|cuda(:\d{1,2})?", chosen):
+        raise Refusal(f"{DEVICE_VARIABLE} cannot be {chosen[:40]!r}; choose auto, cpu, cuda or one GPU such as cuda:1.")
+    if chosen == "cpu" or (chosen == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    gpu = torch.device("cuda" if chosen == "auto" else chosen)
+    try:  # a GPU can be present, yet too old or too new for this build of PyTorch
+        torch.nn.functional.conv2d(*[torch.ones(1, 1, 2, 2, device=gpu)] * 2).item()
+    except (RuntimeError, AssertionError) as error:
+        problem = f"The installed PyTorch cannot use the GPU ({' '.join(str(error).split())[:200]})"
+        if chosen != "auto":
+            raise Refusal(f"{problem}; unset {DEVICE_VARIABLE} to use the CPU.") from error
+        logging.getLogger(__name__).warning("%s, so ctlabel uses the CPU.", problem)
+        return torch.device("cpu")
+    return gpu
 
 
 @cache

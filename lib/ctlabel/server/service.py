@@ -168,9 +168,11 @@ class Service(MONAILabelApp):
     def choose_study(self, request: dict[str, Any]) -> str | None:
         self._follow_models()
         strategy = _named("strategy", self._strategies, request.get("strategy") or "random")
-        self.watch.catch_up(10)
-        with self.working():
-            study = strategy(request, self.store)["id"]
+        for patience_seconds in (1, 10):  # a slow look for new studies is worth waiting for only if none is left
+            self.watch.catch_up(patience_seconds)
+            with self.working():
+                if study := strategy(request, self.store)["id"]:
+                    break
         self.idle_work.repeater.wake()
         if study is None and self.watch.problem:
             raise Unavailable(self.watch.problem)

@@ -21,11 +21,9 @@ from ctlabel.networks.training import Budget
 from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.options import Option
 from ctlabel.pipelines.common.pipeline import Appraisal, Case, Example, Learner, Outcome, Pipeline, Truth
-from ctlabel.pipelines.common.transform import to_array, to_meta_tensor
 from ctlabel.pipelines.coronary.crf import CrfSettings
 from ctlabel.pipelines.coronary.network import coronary_example, fit_vnet, vessel_chances
 from ctlabel.pipelines.coronary.region import HeartRegion, check_thickness, heart_region
-from ctlabel.pipelines.coronary.transforms import DenseCRFd, Vesselnessd
 from ctlabel.pipelines.coronary.trees import rooted_trees
 from ctlabel.pipelines.coronary.tuning import CHOICES, tuned_crf
 from ctlabel.pipelines.coronary.vesselness import vessels_from
@@ -60,6 +58,9 @@ def segment_arteries(case: Case, weights: Weights | None, *, crf: str = "tuned")
 
 
 def _chances(region: HeartRegion, weights: Weights | None, crf: str) -> tuple[np.ndarray, list[str]]:
+    from ctlabel.pipelines.common.transform import to_array, to_meta_tensor
+    from ctlabel.pipelines.coronary.transforms import DenseCRFd, Vesselnessd
+
     data = {"image": to_meta_tensor(region.hu, region.grid)}
     if weights is None:
         tubes = to_array(Vesselnessd(blood_hu=region.blood_hu)(data)["vesselness"]) * region.inside
@@ -159,4 +160,4 @@ class Coronary(Pipeline):
 
     def validation(self, source: str) -> str:
         verb = "Tuned" if source == "classical" else "Trained"
-        return f"{verb} on synthetic angiograms only; it has not been scored on real CTA."
+        return f"{verb} on synthetic arteries only; it has not been scored on real CTA."

@@ -79,4 +79,4 @@ class Heart(Pipeline):
         return Outcome(mask.view(np.uint8), [{"label": HEART, **measure(Mask.of(mask), case.volume)}])
 
     def validation(self, source: str) -> str:
-        return "Built from model-labelled and synthetic hearts; not scored on outlines that a person drew."
+        return "Built from model-labelled and synthetic hearts; scored on only three hearts that a person drew."

@@ -16,11 +16,8 @@ from ctlabel.networks.training import Budget
 from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.options import Option
 from ctlabel.pipelines.common.pipeline import Appraisal, Case, Example, Learner, Outcome, Pipeline, Truth, required
-from ctlabel.pipelines.liver import svm
-from ctlabel.pipelines.liver.chance import against_chance
-from ctlabel.pipelines.liver.msdnp import SCALES, msdnp
 from ctlabel.pipelines.liver.pipeline import REGION
-from ctlabel.pipelines.liver.regions import cut_regions
+from ctlabel.pipelines.liver.regions import SCALES, cut_regions
 
 MIN_PATIENTS_A_GRADE = 10
 WORDS = {2: ("low", "medium or high"), 3: ("low", "medium", "high")}
@@ -29,6 +26,8 @@ ACQUISITION_SLACK = 1.15
 
 def textures(example: Example, settings: Mapping[str, Any]) -> np.ndarray:
     """[region, feature]"""
+    from ctlabel.pipelines.liver.msdnp import msdnp
+
     pixel_mm = float(example["acquisition_mm"][0])
     return np.stack(
         [msdnp(one, pixel_mm, scales=settings["scales"], blocks=settings["blocks"]) for one in example["regions"]]
@@ -72,6 +71,9 @@ class GradeLearner(Learner):
         self, examples: Sequence[Example], start: Weights | None, settings: Mapping[str, Any], budget: Budget
     ) -> Weights:
         """`settings["look"]` counts the times that this site has asked, this one included."""
+        from ctlabel.pipelines.liver import svm
+        from ctlabel.pipelines.liver.chance import against_chance
+
         grades = np.array([int(example["grade"][0]) for example in examples])
         features, owners = samples_of([textures(example, settings) for example in examples], settings["samples"])
         validation = svm.CrossValidation(features, owners, grades, settings["components"])
@@ -103,6 +105,8 @@ class GradeLearner(Learner):
 
 
 def probabilities(example: Example, weights: Weights) -> np.ndarray:
+    from ctlabel.pipelines.liver import svm
+
     arrays = {name: tensor.numpy() for name, tensor in weights.tensors.items()}
     features, _ = samples_of([textures(example, weights.settings)], weights.settings["samples"])
     gram = svm.Kernel(arrays["axes"], arrays["samples"], arrays["width"])(features)

@@ -9,8 +9,9 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.decomposition import PCA
 
 from ctlabel.errors import Refusal
+from ctlabel.pipelines.liver.regions import SCALES
 
-SCALES, ORIENTATIONS = 5, 8
+ORIENTATIONS = 8
 CODES = ORIENTATIONS * (ORIENTATIONS - 1)
 SHORTEST_WAVE_MM = 2.4  # each scale's is longer by the square root of 2
 SIGMA_WAVES = 0.5622  # a bandwidth of one octave

@@ -16,8 +16,6 @@ from ctlabel.networks.plan import Plan
 from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.pipeline import Case, Outcome, Pipeline, required
 from ctlabel.pipelines.common.segmentation import OrganLearner
-from ctlabel.pipelines.common.transform import to_array, to_meta_tensor
-from ctlabel.pipelines.liver.transforms import PlaceRegionsd
 
 LIVER, REGION = "liver", "liver_roi"
 MIN_LIVER_ML = 100
@@ -50,6 +48,9 @@ class Liver(Pipeline):
     learner = _LEARNER = LiverLearner()
 
     def predict(self, case: Case, weights: Weights | None, options: Mapping[str, Any]) -> Outcome:
+        from ctlabel.pipelines.common.transform import to_array, to_meta_tensor
+        from ctlabel.pipelines.liver.transforms import PlaceRegionsd
+
         volume, notes = case.volume, []
         liver = self._LEARNER.segment(volume, required(weights))[LIVER]
         labels = liver.full(volume.hu.shape).view(np.uint8)

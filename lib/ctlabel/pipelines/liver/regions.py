@@ -10,6 +10,7 @@ from ctlabel.imaging.grid import bounding_box
 from ctlabel.imaging.mask import Mask
 
 SIDE = 38
+SCALES = 5  # Gabor wavelengths that fit into a region
 MAX_REGIONS = 12
 EDGE_MM = 4
 SLAB_MM = 5

@@ -2,7 +2,6 @@
 
 import cv2
 import numpy as np
-from sklearn.cluster import KMeans
 
 from ctlabel.imaging.morphology import largest_component, opening
 
@@ -36,9 +35,11 @@ def air_threshold(hu: np.ndarray, body: np.ndarray) -> float:
     """Halfway between the two clusters of the body's values, lung and soft tissue, where their border lies."""
     values = np.clip(hu[::2, ::2, ::2][body[::2, ::2, ::2]], -1000, 100)
     counts, edges = np.histogram(values, bins=110, range=(-1000, 100))
-    clusters = KMeans(2, init=np.array([[-850.0], [0.0]]), n_init=1)
-    clusters.fit(edges[:-1, None] + 5, sample_weight=counts + 1e-6)
-    return float(np.clip(clusters.cluster_centers_.mean(), -500, -300))
+    centres, border = edges[:-1] + 5, -425.0
+    for _ in range(30):  # two-means clustering, which settles within a few rounds
+        sides = (centres < border, centres >= border)
+        border = float(np.mean([np.average(centres[side], weights=counts[side] + 1e-6) for side in sides]))
+    return float(np.clip(border, -500, -300))
 
 
 def _beyond_view(hu: np.ndarray) -> np.ndarray:

@@ -10,9 +10,10 @@ from ctlabel.imaging.hounsfield import AIR_HU
 from ctlabel.imaging.resampling import resample, straight_grid
 from ctlabel.imaging.volume import Volume
 from ctlabel.networks.tiles import back_to_scan
-from ctlabel.pipelines.common.transform import to_array, to_meta_tensor
-from ctlabel.pipelines.lung.body import TISSUE_HU
-from ctlabel.pipelines.lung.transforms import threshold_lungs
+from ctlabel.pipelines.lung.airways import airway_mask
+from ctlabel.pipelines.lung.body import TISSUE_HU, air_threshold, body_mask
+from ctlabel.pipelines.lung.filling import fill_lungs
+from ctlabel.pipelines.lung.separation import aerated_lungs
 
 PIXEL_MM = 1.5  # 256 pixels across a chest
 MIN_LUNG_ML = 60
@@ -37,10 +38,14 @@ def threshold(volume: Volume) -> Thresholded:
 
 
 def threshold_on_grid(hu: np.ndarray, grid: Grid, name: str) -> Thresholded:
-    steps = threshold_lungs()({"image": to_meta_tensor(hu, grid)}) if min(grid.shape[1:]) > 32 else None
-    if steps is None or np.count_nonzero(to_array(steps["lungs"])) * grid.voxel_ml < MIN_LUNG_ML:
-        raise Refusal(f"{name} has no lungs in view; this model needs a CT of the chest.")
-    return Thresholded(grid, hu, to_array(steps["lungs"]), to_array(steps["airways"]))
+    if min(grid.shape[1:]) > 32:
+        spacing, body = grid.spacing_kji, body_mask(hu, grid.spacing_kji)
+        air = body & (hu < air_threshold(hu, body))
+        airways = airway_mask(hu, air, body, spacing)
+        lungs = fill_lungs(hu, aerated_lungs(hu, air, body, airways, spacing), airways, spacing)
+        if np.count_nonzero(lungs) * grid.voxel_ml >= MIN_LUNG_ML:
+            return Thresholded(grid, hu, lungs, airways)
+    raise Refusal(f"{name} has no lungs in view; this model needs a CT of the chest.")
 
 
 def working_grid(grid: Grid) -> Grid:

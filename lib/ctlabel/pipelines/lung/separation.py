@@ -19,6 +19,19 @@ JUNCTION_REACH_MM = 60
 MAX_JUNCTION_MM = 45  # a longer cut through air, on average over the slices, runs through one lung
 
 
+def aerated_lungs(
+    hu: np.ndarray, air: np.ndarray, body: np.ndarray, airways: np.ndarray, spacing_mm: np.ndarray
+) -> np.ndarray:
+    """Label the right and the left lung's air, without the airways and other gas."""
+    sides, box = np.zeros(hu.shape, np.uint8), bounding_box(air, 8)
+    if box is not None:
+        lungs = lung_air(hu[box], air[box] & ~airways[box], body[box], spacing_mm)
+        columns = body[box[0]].sum(axis=(0, 1))
+        midline = np.average(np.arange(len(columns)), weights=columns) - box[2].start
+        sides[box] = split_sides(hu[box], lungs, midline, spacing_mm)
+    return sides
+
+
 def lung_air(hu: np.ndarray, air: np.ndarray, body: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
     """The parts of `air` that are lung: large, threaded by vessels, and level with the largest such part."""
     air = air & ~_gas_under_the_diaphragm(hu, air, spacing_mm)

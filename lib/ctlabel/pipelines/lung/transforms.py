@@ -3,14 +3,13 @@
 import numpy as np
 from monai.transforms import Compose
 
-from ctlabel.imaging.grid import bounding_box
 from ctlabel.pipelines.common.options import Option
 from ctlabel.pipelines.common.transform import Stepd
 from ctlabel.pipelines.lung.airways import airway_mask
 from ctlabel.pipelines.lung.body import air_threshold, body_mask
 from ctlabel.pipelines.lung.features import FEATURE_SETS, slice_features
 from ctlabel.pipelines.lung.filling import fill_lungs
-from ctlabel.pipelines.lung.separation import lung_air, split_sides
+from ctlabel.pipelines.lung.separation import aerated_lungs
 
 
 class BodyMaskd(Stepd):
@@ -60,14 +59,7 @@ class SplitLungsd(Stepd):
 
     def compute(self, spacing_mm: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
         hu, air, body, airways = arrays
-        sides = np.zeros(hu.shape, np.uint8)
-        box = bounding_box(air, 8)
-        if box is not None:
-            lungs = lung_air(hu[box], air[box] & ~airways[box], body[box], spacing_mm)
-            columns = body[box[0]].sum(axis=(0, 1))
-            midline = np.average(np.arange(len(columns)), weights=columns) - box[2].start
-            sides[box] = split_sides(hu[box], lungs, midline, spacing_mm)
-        return sides
+        return aerated_lungs(hu, air, body, airways, spacing_mm)
 
 
 class FillLungsd(Stepd):

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from monai.losses import FocalLoss
 from torch.nn import functional
 
 from ctlabel.errors import Refusal
@@ -21,7 +20,6 @@ MAX_TURN_DEGREES = 15
 EASY_NEGATIVE_WEIGHT = 0.02
 # Focal loss leaves a negative alone once it is under a half, but findings are served from well below that.
 NEGATIVE_MARGIN = 1.0
-_LOSS = FocalLoss(gamma=2.0, alpha=0.5)
 
 
 def published_rate(epoch: float) -> float:
@@ -30,6 +28,8 @@ def published_rate(epoch: float) -> float:
 
 def fit_views(examples: Sequence[Example], start: Weights | None, views: str, budget: Budget) -> MultiViewNet:
     """An epoch is a 200th of the budget. What `start` takes for a node and the label does not is drawn most."""
+    from monai.losses import FocalLoss
+
     if not any(example["searched"][0] for example in examples):
         raise Refusal(
             "Every training study is only partly annotated; at least one complete one is needed for negatives."
@@ -58,7 +58,9 @@ def fit_views(examples: Sequence[Example], start: Weights | None, views: str, bu
         for (number, row), chance in zip(drawn, logits[BATCH // 2 :].sigmoid().tolist(), strict=True):
             hardness[number][row] = max(chance**2, 0.5 * hardness[number][row], EASY_NEGATIVE_WEIGHT)
         target = (torch.arange(BATCH, device=logits.device) < BATCH // 2).float()
-        return _LOSS((logits + (1 - target) * (NEGATIVE_MARGIN if start else 0))[:, None], target[:, None])
+        return FocalLoss(gamma=2.0, alpha=0.5)(
+            (logits + (1 - target) * (NEGATIVE_MARGIN if start else 0))[:, None], target[:, None]
+        )
 
     first = CONTINUING_EPOCH if start else 0
     train_network(

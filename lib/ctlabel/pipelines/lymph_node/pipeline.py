@@ -114,7 +114,9 @@ class LymphNode(Pipeline):
         return self.at_confidence(case, weights, 0.1).findings
 
     def validation(self, source: str) -> str:
-        return "Trained and scored on synthetic nodes inserted into real scans; it has not been scored on real nodes."
+        return (
+            "Trained on synthetic nodes in real scans, and scored on only five real ones. Expect several false nodes."
+        )
 
 
 class LymphNodeBoxes(LymphNode):

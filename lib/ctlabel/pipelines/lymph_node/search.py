@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from monai.transforms import Compose
 from scipy import ndimage
 
 from ctlabel.errors import Refusal
@@ -12,11 +11,11 @@ from ctlabel.imaging.grid import Grid, bounding_box
 from ctlabel.imaging.hounsfield import AIR_HU
 from ctlabel.imaging.resampling import resample, straight_grid
 from ctlabel.pipelines.common.pipeline import Case
-from ctlabel.pipelines.common.transform import to_array, to_meta_tensor
-from ctlabel.pipelines.lymph_node.region import AORTA
-from ctlabel.pipelines.lymph_node.transforms import DiscFilterd, NodeCandidatesd, SearchRegiond
+from ctlabel.pipelines.lymph_node.candidates import disc_filter, node_candidates
+from ctlabel.pipelines.lymph_node.region import AORTA, search_region
 
 LUNGS, ORGANS = ("right_lung", "left_lung"), ("heart", "aorta", "trachea", "esophagus")
+ONE_MM = np.ones(3)
 MIN_TRACHEA_ML = 1.5
 UNENHANCED_HU = 45
 MARGIN_MM = np.array([90, 60, 200])  # around the trachea: sideways, to the front, and down
@@ -43,9 +42,7 @@ class Search:
         box = bounding_box(self.region, 4)
         if box is None:
             return np.zeros((0, 3), int)
-        grid = self.grid.cropped(box)
-        data = {"image": to_meta_tensor(self.hu[box], grid), "region": to_meta_tensor(self.region[box], grid)}
-        centres = to_array(Compose([DiscFilterd(), NodeCandidatesd()])(data)["candidates"])
+        centres = node_candidates(*disc_filter(self.hu[box], self.region[box], ONE_MM), ONE_MM)
         return np.argwhere(centres) + [part.start for part in box]
 
 
@@ -70,5 +67,4 @@ def search_of(case: Case) -> Search:
             if box := bounding_box(masks[name], 1):
                 near = grid.box_around(volume.grid.cropped(box).corners_lps())
                 labels[near][resample(masks[name], volume.grid, grid.cropped(near)) > 0.5] = value
-    data = {key: to_meta_tensor(array, grid) for key, array in (("image", hu), ("lungs", lungs), ("organs", organs))}
-    return Search(grid, hu, lungs, organs, np.ascontiguousarray(to_array(SearchRegiond()(data)["region"])))
+    return Search(grid, hu, lungs, organs, search_region(hu, lungs, organs, ONE_MM))

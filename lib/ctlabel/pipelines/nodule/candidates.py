@@ -9,33 +9,16 @@ SIGMAS = (1.2, 1.75)  # in voxels of each level of the pyramid, which are 1, 2, 
 LEVELS = 4
 DIAMETER_PER_SIGMA = 3.6
 MIN_CONTRAST_HU = 12
-BRIGHT_PER_LITRE, HAZY_PER_LITRE = 700, 80
-HAZE_HU = -600  # anything denser counts as no more than ground glass
+CANDIDATES_PER_LITRE = 700
 
 
 def find_candidates(hu: np.ndarray, lungs: np.ndarray) -> np.ndarray:
-    """Return rows of (z, y, x, diameter) in mm, from arrays at 1 mm: first the bright blobs, then the hazy ones."""
-    # With the wall turned to lung, a nodule against it is a blob like any other. The root favours faint ones.
+    """Rows of (z, y, x, diameter) in mm, the roundest and brightest first, from arrays at 1 mm."""
+    # With the wall turned to lung, a nodule against it is a blob like any other. The root favours ground glass.
     image = np.where(lungs, np.clip(hu, -1000, 50), np.int16(PARENCHYMA_HU)).astype(np.float32)
-    litres = np.count_nonzero(lungs) / 1e6
-    hazy = _blobs(_haze(image), _halve_mask(lungs), 1, max(int(HAZY_PER_LITRE * litres), 20))
     image = np.sqrt(image + 1150, out=image) * np.float32(50)
-    return without_repeats(np.concatenate([_blobs(image, lungs, 0, max(int(BRIGHT_PER_LITRE * litres), 100)), hazy]))
-
-
-def _haze(image: np.ndarray) -> np.ndarray:
-    """Return the lung at 2 mm with its vessels wiped out, so that ground glass is what stands out."""
-    slabs = np.minimum((image[:-1:2] + image[1::2]) / 2, HAZE_HU)
-    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (5, 5))
-    for plane in slabs:
-        cv2.morphologyEx(cv2.blur(plane, (2, 2)), cv2.MORPH_OPEN, disc, dst=plane)
-    return 3 * (slabs[:, :-1:2, :-1:2] + slabs[:, 1::2, 1::2]) / 2
-
-
-def _blobs(image: np.ndarray, inside: np.ndarray, first_level: int, limit: int) -> np.ndarray:
-    """Return the roundest and brightest blobs. A voxel of `image` has 2 to the power of `first_level` mm."""
-    found = []
-    for level in range(first_level, LEVELS):
+    found, inside = [], lungs
+    for level in range(LEVELS):
         if min(image.shape) < 4:
             break
         blurred = _blur(image, SIGMAS[0])
@@ -48,8 +31,9 @@ def _blobs(image: np.ndarray, inside: np.ndarray, first_level: int, limit: int) 
                 np.column_stack([centres, np.full(len(peaks), DIAMETER_PER_SIGMA * sigma * 2**level), strength])
             )
             blurred = background
-        image, inside = _halve(image), _halve_mask(inside)
+        image, inside = _halve(image), inside[:-1:2, :-1:2, :-1:2] | inside[1::2, 1::2, 1::2]
     rows = np.concatenate([np.empty((0, 5)), *found])
+    limit = max(int(CANDIDATES_PER_LITRE * np.count_nonzero(lungs) / 1e6), 100)
     return without_repeats(rows[np.argsort(-rows[:, 4])][: 3 * limit, :4])[:limit]
 
 
@@ -74,10 +58,6 @@ def _halve(image: np.ndarray) -> np.ndarray:
     image = (image[:-1:2] + image[1::2]) / 2
     image = (image[:, :-1:2] + image[:, 1::2]) / 2
     return (image[:, :, :-1:2] + image[:, :, 1::2]) / 2
-
-
-def _halve_mask(mask: np.ndarray) -> np.ndarray:
-    return mask[:-1:2, :-1:2, :-1:2] | mask[1::2, 1::2, 1::2]
 
 
 def _peaks(response: np.ndarray, inside: np.ndarray) -> np.ndarray:

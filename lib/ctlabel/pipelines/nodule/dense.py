@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from monai.inferers import sliding_window_inference
 from scipy import ndimage
 
 from ctlabel.networks.losses import dice_loss
@@ -41,6 +40,8 @@ def dense_network(width: int) -> NoduleUNet:
 
 def dense_candidates(region: Region, weights: Weights) -> tuple[np.ndarray, np.ndarray]:
     """Rows of (z, y, x, diameter), and each one's mean chance."""
+    from monai.inferers import sliding_window_inference
+
     network = weights.network("dense", lambda: dense_network(weights.settings["width"]))
     image = torch.from_numpy(scaled_lungs(region.hu, region.lungs))[None, None]
     chance = sliding_window_inference(image, PATCH, 2, lambda patches: infer(network, patches).sigmoid())[0, 0].numpy()

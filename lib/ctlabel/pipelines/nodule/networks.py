@@ -1,7 +1,6 @@
 """The published 3D U-Net, a plain one to compare it with, and the small classifier that screens candidates."""
 
 import torch
-from monai.networks.nets import BasicUNet
 from torch import nn
 
 PUBLISHED_WIDTH = 32
@@ -42,6 +41,8 @@ class NoduleUNet(nn.Module):
 
 def unet(architecture: str, channels: int, width: int) -> nn.Module:
     """At one `width` the two have about the same number of parameters."""
+    from monai.networks.nets import BasicUNet
+
     if architecture == "published":
         return NoduleUNet(channels, width=width, dropout=0.05 if width >= PUBLISHED_WIDTH else 0)
     features = [width * factor for factor in (2, 4, 6, 10, 22, 2)]

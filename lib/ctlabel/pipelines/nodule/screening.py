@@ -21,8 +21,6 @@ POSITIVES, NEGATIVES = 16, 32
 IN_PLACE_SHARE = 0.35  # of the positives, once there are enough nodules in their own scans
 EASY_NEGATIVE_WEIGHT = 0.01
 DECOY_SHARE = 0.1
-GROUND_GLASS_SHARE = 0.3  # of the blended nodules; few real ones are, and they are the hardest
-GROUND_GLASS_HU = (90, 350)  # above the lung around it
 
 
 def screen_logits(hu: np.ndarray, candidates: np.ndarray, weights: Weights, *, views: int = 1) -> np.ndarray:
@@ -45,7 +43,6 @@ def fit_screen(
     complete = [lung for lung in lungs if len(lung["negatives"])]
     hardness = [np.full(len(lung["negatives"]), 0.5, np.float32) for lung in complete]
     with_nodules = [lung for lung in lungs if len(lung["nodules"])]
-    faint = [nodule for nodule in nodules if _excess_hu(nodule) < GROUND_GLASS_HU[1]]
     in_place = IN_PLACE_SHARE * min(sum(len(lung["nodules"]) for lung in with_nodules) / 60, 1)
 
     def batch_loss(rng: np.random.Generator) -> torch.Tensor:
@@ -56,9 +53,7 @@ def fit_screen(
                 cube = _near(rng.choice(lung["nodules"]), rng)
                 views.append((cube.cut(lung["hu"], 1.0), cube))
             else:
-                is_faint = rng.random() < GROUND_GLASS_SHARE
-                pool = faint if is_faint and rng.random() < min(len(faint) / 50, 0.6) else nodules
-                views.append(_blended(pool[rng.integers(len(pool))], lungs[rng.integers(len(lungs))], is_faint, rng))
+                views.append(_blended(nodules[rng.integers(len(nodules))], lungs[rng.integers(len(lungs))], rng))
         for scan in rng.integers(len(complete), size=NEGATIVES // 4):
             chance = hardness[scan] + EASY_NEGATIVE_WEIGHT
             hu, rows = complete[scan]["hu"], complete[scan]["negatives"]
@@ -97,24 +92,17 @@ def _layer_at(nodule: Example, site: np.ndarray, scale: float, cube: Cube, rng: 
     return Cube(centre, cube.step_mm, SIDE, turn @ cube.turn).cut(layer, scale, "zeros")
 
 
-def _excess_hu(nodule: Example) -> float:
-    """Return how much denser than lung the nodule's denser part is."""
-    inside = nodule["layers"][MASK] >= nodule["layers"][MASK].max() / 2
-    return max(float(np.percentile(nodule["layers"][TIGHT][inside].astype(np.float32), 75)), 1)
-
-
-def _blended(nodule: Example, lung: Example, is_faint: bool, rng: np.random.Generator) -> tuple[torch.Tensor, Cube]:
-    """Lay a nodule into a lung. If it `is_faint`, it is thinned to ground glass, and is at least 6 mm wide."""
+def _blended(nodule: Example, lung: Example, rng: np.random.Generator) -> tuple[torch.Tensor, Cube]:
     diameter = equivalent_diameter(nodule["layers"][MASK].sum(dtype=np.float32))
     scale = np.exp(rng.normal(0, 0.12)) * (rng.uniform(1, 2.5) if diameter > 18 and rng.random() < 0.3 else 1)
-    hu, scale = lung["hu"], max(scale, rng.uniform(6, 11) / diameter) if is_faint else scale
+    hu = lung["hu"]
     for _ in range(5):  # a nodule sunk in a large vessel or in the wall would teach that those are nodules
         site = choose_site(lung, diameter * scale, rng)
         if room_for_nodule(Cube(site, diameter * scale / 5, 4).cut(hu, 1.0)).mean() > 0.6:
             break
     cube = _near(np.array([*site, diameter * scale]), rng)
     around = cube.cut(hu, 1.0)
-    faintness = min(rng.uniform(*GROUND_GLASS_HU) / _excess_hu(nodule), 1) if is_faint else rng.uniform(0.85, 1.1)
+    faintness = rng.uniform(0.35, 0.6) if diameter > 7 and rng.random() < 0.08 else rng.uniform(0.85, 1.1)
     return around + faintness * _layer_at(nodule, site, scale, cube, rng) * room_for_nodule(around), cube
 
 

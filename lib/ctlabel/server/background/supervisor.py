@@ -1,6 +1,7 @@
 """Starting the trainer process: for queued runs, for runs that a kill left open, and when enough labels are new."""
 
 import logging
+import os
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
@@ -43,7 +44,7 @@ class Supervisor:
         waiting = self._runs.open()
         if waiting and not self._running and self._is_free():
             command = [sys.executable, "-m", "ctlabel.engine.worker", self._site.location, str(waiting[0].id)]
-            self._running = (waiting[0].id, subprocess.Popen(command, stdin=subprocess.PIPE))
+            self._running = (waiting[0].id, subprocess.Popen([*command, str(os.getpid())], stdin=subprocess.DEVNULL))
         return 1 if waiting else 5
 
     def _check_on(self, run_id: int, process: subprocess.Popen[bytes]) -> None:

@@ -4,6 +4,7 @@ import time
 from dataclasses import asdict
 
 import numpy as np
+from scipy import ndimage
 
 from ctlabel.engine.engine import Engine
 from ctlabel.engine.registry import PIPELINES
@@ -56,19 +57,13 @@ def real_scan() -> None:
     result.preview(WORK / "coronary-real.png")
     arteries, spacing = result.masks()["coronary_artery"], volume.grid.spacing_kji
     heart, aorta = (organs[name].full(volume.hu.shape) for name in ("heart", "aorta"))
-    on_heart, at_aorta = Mask.of(dilate(heart, 8, spacing)), Mask.of(dilate(aorta, 4, spacing))
-    bone = Mask.of((volume.hu > 200) & ~dilate(heart | aorta, 12, spacing))
-    rooted = sum(tree.count for tree in arteries.pieces() if tree.overlap(at_aorta))
-    counts = {
-        "within 8 mm of the heart": arteries.overlap(on_heart),
-        "on bone": arteries.overlap(bone),
-        "rooted": rooted,
-    }
-    print(
-        f"Real scan: {arteries.count * volume.grid.voxel_ml:.2f} mL;",
-        {k: n / arteries.count for k, n in counts.items()},
-    )
-    print(result.findings, result.notes)
+    on_heart = arteries.overlap(Mask.of(dilate(heart, 8, spacing))) / arteries.count
+    on_bone = arteries.overlap(Mask.of((volume.hu > 200) & ~dilate(heart | aorta, 12, spacing))) / arteries.count
+    print(f"Real scan: {on_heart:.1%} lies within 8 mm of the heart, and {on_bone:.1%} on bone")
+    to_aorta = ndimage.distance_transform_edt(~aorta, spacing)
+    for tree in arteries.pieces():
+        gap = to_aorta[tree.box][tree.voxels].min()
+        print(f"  a tree of {tree.count * volume.grid.voxel_ml:.2f} mL begins {gap:.1f} mm from the aorta's mask")
 
 
 def crf_speed(weights: Weights) -> None:

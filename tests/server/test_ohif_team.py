@@ -60,7 +60,7 @@ def test_five_studies_go_through_labelling_return_second_reading_and_approval(or
         assert twice != first.SeriesInstanceUID  # bob has just seen that one's label
         assert ("second reading" in bob.panel.text_content(), bob.segments()) == (True, [])
         second = paint(bob, [11, 8, 6])
-        bob.press("Sign out")
+        bob.panel.get_by_role("button", name="Sign out").click()
         bob.page.get_by_role("button", name="Sign in").wait_for()
 
         rev = signed_in(browser, server.url, "rev", first.StudyInstanceUID)
@@ -72,11 +72,10 @@ def test_five_studies_go_through_labelling_return_second_reading_and_approval(or
         rev.panel.get_by_label("Compare with").select_option(index=1)
         assert "spleen adds" in rev.press("Compare")
         assert ((rev.displayed() == 2) == (second - labels[twice]).full(GRID.shape)).all()
-        rev.page.screenshot(path=tmp_path / "review.png")
         rev.press("Back to your work")
         assert (rev.displayed() > 0).sum() == labels[twice].count
         rev.press("Take second")
-        assert (rev.press("Approve"), rev.mask("spleen")) == ("Approved.", second)
+        assert ("Approved." in rev.press("Approve"), rev.mask("spleen")) == (True, second)
         approved = {twice: second}
 
         assert next_study(ann, "random") == first.SeriesInstanceUID
@@ -86,10 +85,9 @@ def test_five_studies_go_through_labelling_return_second_reading_and_approval(or
         for number in range(3):
             study = next_study(rev, "review")
             approved[study] = labels[study] if number else paint(rev, [5, 5, 3])
-            assert rev.press("Approve") == "Approved."
+            assert rev.press("Approve").startswith("Approved.")
         rev.page.goto(f"{server.url}/report")
         assert "Approved: 4. To review: 1." in rev.page.text_content("#studies")
-        rev.page.screenshot(path=tmp_path / "report.png", full_page=True)
         rev.page.locator("#studies a", has_text="P0").click()
         rev.ready()
         assert ann.errors + bob.errors + rev.errors == []

@@ -12,7 +12,7 @@ from ctlabel.imaging.centrelines import centreline_length_mm
 from ctlabel.imaging.grid import grown
 from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.measuring import measure
-from ctlabel.imaging.morphology import dilate
+from ctlabel.imaging.morphology import dilate, erode
 from ctlabel.imaging.resampling import resample
 from ctlabel.imaging.volume import Volume
 from ctlabel.metrics.overlap import centreline_dice
@@ -28,6 +28,7 @@ from ctlabel.pipelines.coronary.trees import rooted_trees
 from ctlabel.pipelines.coronary.tuning import CHOICES, tuned_crf
 from ctlabel.pipelines.coronary.vesselness import vessels_from
 
+INSIDE_ROOT_MM = 2  # deeper in the aorta lie the valve's cusps, and no artery
 ARTERY = "coronary_artery"
 TUNING_STUDIES = 3
 TRACE = "To add a branch, select coronary_artery and click at both of its ends with `prompt`."
@@ -40,7 +41,7 @@ def segment_arteries(case: Case, weights: Weights | None, *, crf: str = "tuned")
     volume, region = case.volume, heart_region(case.volume, case.structures["heart"], case.structures.get("aorta"))
     chances, notes = _chances(region, weights, crf)
     labels, findings, spacing = np.zeros(volume.hu.shape, np.uint8), [], region.grid.spacing_kji
-    chances *= region.on_heart
+    chances *= region.on_heart & ~erode(region.root, INSIDE_ROOT_MM, spacing)
     trees = rooted_trees(chances, (region.hu + 100) / (region.blood_hu + 100), region.root, spacing)
     for tree in trees:
         box = grown(tree.box, 3, chances.shape)

@@ -15,6 +15,7 @@ VOXEL_MM = 0.7
 MARGIN_MM = 15  # the arteries run on and just outside the heart's surface
 SURFACE_MM, AROUND_ROOT_MM = 7, 22  # the left arteries can begin above the top of the heart
 ROOT_RADIUS_MM, WALL_MM = 7, 3
+MIN_AORTA_SHARE = 0.75
 MAX_SLICE_MM = 1.5
 MIN_BLOOD_HU = 170
 MAX_VOXELS = 60_000_000
@@ -67,15 +68,16 @@ def heart_region(volume: Volume, heart: np.ndarray, aorta: np.ndarray | None = N
 def _aortic_root(hu: np.ndarray, heart: np.ndarray, aorta: np.ndarray, blood_hu: float) -> np.ndarray:
     """Return the wide pool of contrast at the lower end of the ascending aorta. Arrays are at 2 mm.
 
-    Without a mask of the aorta, every wide pool in the upper half of the heart has to count.
+    Without a mask of the aorta, every wide pool in the upper half of the heart has to count. So it has if the mask is
+    much darker than the blood, as it may then lie on the pulmonary trunk.
     """
     heights, rows, _ = np.nonzero(heart)
     ascending = aorta & dilate(heart, MARGIN_MM, 2.0) & (np.arange(hu.shape[1])[:, None] < np.percentile(rows, 75))
     ascending[: int(np.median(heights)) - 10] = False
-    if not ascending.any():
+    if not ascending.any() or np.median(hu[ascending]) < MIN_AORTA_SHARE * blood_hu:
         pools = opening(hu > 0.6 * blood_hu, ROOT_RADIUS_MM, 2.0) & dilate(heart, MARGIN_MM, 2.0)
         pools[: int(np.median(heights))] = False
-        return pools
+        return pools | ascending
     ascending = largest_component(ascending)
     pools = opening(hu > 0.65 * np.median(hu[ascending]), ROOT_RADIUS_MM, 2.0)
     lowered = ascending.copy()

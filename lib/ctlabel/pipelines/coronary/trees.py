@@ -47,7 +47,7 @@ def rooted_trees(
                 reached[newest[-1].box] |= newest[-1].voxels
         joined += newest
     trees = sorted(union(joined).pieces(), key=lambda tree: -tree.count)
-    return [tree for tree in trees if centreline_length_mm(tree.voxels, spacing_mm) >= MIN_TREE_MM / 2]
+    return [tree for tree in trees if centreline_length_mm(tree.voxels, spacing_mm) >= MIN_TREE_MM]
 
 
 def _bridge(

@@ -8,11 +8,12 @@ from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.morphology import connected_to
 from ctlabel.imaging.volume import Volume
 from ctlabel.networks.weights import Weights
-from ctlabel.pipelines.nodule.masses import MIN_MASS_ML, mass_at
+from ctlabel.pipelines.nodule.masses import mass_at
 from ctlabel.pipelines.nodule.outliner import SURE_MERIT, outline
 
 JOIN_MM = 2.5  # a click this near an outline refines it; a click further off is another nodule
 LARGE_ML, NEIGHBOURHOOD_MM = 65, 20  # the first is a ball 5 cm wide
+MUCH_LARGER = 1.5  # a mass of about the outliner's own size adds nothing but a coarser edge
 
 
 def apply_clicks(
@@ -50,14 +51,14 @@ def outline_clicked(
     """
     found = outline(volume.hu, volume.grid.spacing_kji, weights, clicks, background)
     own, size_ml = found.mask, found.mask.count * volume.grid.voxel_ml
-    if found.merit >= SURE_MERIT and size_ml < MIN_MASS_ML:
+    if found.merit >= SURE_MERIT and size_ml <= LARGE_ML:
         return own
     mass = mass_at(volume, weights, clicks[0])
     if size_ml > LARGE_ML and 3 * own.overlap(mass) < own.count:
         near = np.zeros_like(own.voxels)
         near[own.voxels] = _nearest_mm(own.indices(), clicks, volume) <= NEIGHBOURHOOD_MM
         own = Mask.of(near, own.box)
-    return own | mass
+    return own | mass if mass.count > MUCH_LARGER * own.count else own
 
 
 def _outlined(volume: Volume, weights: Weights, clicks: list[np.ndarray], background: Sequence[np.ndarray]) -> Mask:

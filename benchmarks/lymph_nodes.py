@@ -1,6 +1,7 @@
 """Clinicians' nodal targets, synthetic nodes in two real scans left out of training, and the Hessian's speed."""
 
 import csv
+import sys
 from collections.abc import Callable, Iterator
 
 import cv2
@@ -95,7 +96,8 @@ def case_of(volume: Volume, organ_weights: Weights) -> Case:
 
 
 def inserted() -> None:
-    networks = {"three views": Weights.load(LymphNode.learner.shipped), "axial view": trained("axial")}
+    networks = {"three views": Weights.load(LymphNode.learner.shipped)}
+    networks |= {"axial view": trained("axial")} if "--axial" in sys.argv else {}  # it takes a training
     organ_weights, rng = only(without_held_out(), ORGANS), np.random.default_rng(7)
     scans, shams, chances = ({name: [] for name in networks} for _ in range(3))
     reached, is_node, overlaps = [], [], []

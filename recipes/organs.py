@@ -1,7 +1,8 @@
 """Rebuilds the shipped `mediastinum` and `liver` weights: python -m recipes.organs
 
 One network learns all five organs from model-labelled masks, and each model takes its own outputs. It is scored on two
-patients that it has not seen, and then trained further with them, on larger patches.
+patients that it has not seen, and then trained further with them, on larger patches. The aorta stays with the
+network of release 0.1.0, which is carried over: this one leaves gaps in it on scans without contrast.
 """
 
 from collections.abc import Sequence
@@ -68,7 +69,11 @@ def main() -> None:
     budget = Budget(steps=LAST_STEPS, seed=1, checkpoints=WORK / "organ-checkpoints" / "last")
     weights = fit(examples_of([*GUIDES, *HELD_OUT]), LAST_PLAN, budget, start=without_held_out(), rate=LAST_RATE)
     for model, organs in MODELS.items():
-        only(weights, organs).save(PIPELINE_FOLDER / model / "weights.safetensors")
+        path, own = PIPELINE_FOLDER / model / "weights.safetensors", only(weights, organs)
+        shipped = Weights.load(path)
+        kept = Plan.of(shipped.settings).kept
+        carried = {name: tensor for name, tensor in shipped.tensors.items() if name.partition(".")[0] in kept.values()}
+        Weights(own.tensors | carried, replace(Plan.of(own.settings), kept=kept).as_settings()).save(path)
 
 
 if __name__ == "__main__":

@@ -137,7 +137,7 @@ def run_bundle(folder: Path, scan: Path) -> Result:
 
 def _as_own_model(site: Site, name: str, original: Pipeline | None, weights: Weights, lesions: list[str]) -> Weights:
     """Define a model of the site's own for these weights, and return them with all that their clean-up needs."""
-    if original and not (isinstance(original.learner, SegmentationLearner) and not Plan.of(weights.settings).kept):
+    if original and (not isinstance(original.learner, SegmentationLearner) or Plan.of(weights.settings).kept):
         raise Refusal(f"This bundle works only as a version of {original.name}; add it under that name.")
     plan = original.learner.plan_with_clean_up(weights) if original else Plan.of(weights.settings)  # type: ignore[attr-defined]
     if not all(weights.fits(stage.part, stage.network()) for stage in (plan.outliner, plan.locator) if stage):

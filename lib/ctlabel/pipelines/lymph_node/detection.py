@@ -20,8 +20,9 @@ OVERHANG_MM = 7  # the organs' masks take in fat, and the nodes in it
 FAINTEST = 0.005  # the outliner's probability under which there is nothing to outline
 LEAST_SAY = 0.2  # the outliner's probability counts as at least this, so that it cannot overrule three sure views
 UNSEEN_RADIUS_MM, LIKE_HU = 8, 50
+IN_ORGAN_SHARE = 0.8  # the oesophagus's mask can take in half of a node beside it
 MIN_NODE_ML = 0.15
-VIEWS_SHARE = 0.65  # of the confidence; the rest is the outliner's
+VIEWS_SHARE = 0.85  # of the confidence; the rest is the outliner's
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Node:
 def find_nodes(volume: Volume, search: Search, weights: Weights, min_confidence: float) -> list[Node]:
     """Return the nodes, the likeliest first. They never touch, so that each stays one finding in a label map.
 
-    What lies mostly inside an organ is no node.
+    What lies nearly all inside an organ is no node.
     """
     probability = node_probabilities(search, weights) * dilate(search.region, OVERHANG_MM, 1.0)
     centres, confidences = scored_candidates(search, probability, weights)
@@ -44,10 +45,10 @@ def find_nodes(volume: Volume, search: Search, weights: Weights, min_confidence:
         if taken[tuple(centres[number])]:
             continue
         found = _outline(search.hu, probability, centres[number], taken)
+        if found.count < 1000 * MIN_NODE_ML or (search.organs[found.box][found.voxels] > 0).mean() >= IN_ORGAN_SHARE:
+            continue
         box = grown(found.box, 3, taken.shape)
         taken[box] |= dilate(found.within(box), 3, 1.0)
-        if found.count < 1000 * MIN_NODE_ML or (search.organs[found.box][found.voxels] > 0).mean() >= 0.5:
-            continue
         source = search.grid.cropped(box)
         around = volume.grid.box_around(source.corners_lps())
         inside = resample(found.within(box).view(np.uint8), source, volume.grid.cropped(around)) > 0.48

@@ -34,7 +34,7 @@ from ctlabel.pipelines.lymph_node.search import LUNGS, ORGANS, search_of
 
 NODE = "lymph_node"
 ENLARGED_MM = 10
-MIN_CONFIDENCE = {"normal": 0.45, "low": 0.6, "high": 0.3}
+MIN_CONFIDENCE = {"normal": 0.5, "low": 0.6, "high": 0.38}
 VIEWS_SHARE = 0.35  # of the budget
 THICK_SLICE_MM, ENHANCED_HU = 5, 90
 

@@ -26,7 +26,8 @@ def device() -> torch.device:
         return torch.device("cpu")
     gpu = torch.device("cuda" if chosen == "auto" else chosen)
     try:  # a GPU can be present, yet too old or too new for this build of PyTorch
-        torch.nn.functional.conv2d(*[torch.ones(1, 1, 2, 2, device=gpu)] * 2).item()
+        ones = torch.ones(1, 1, 2, 2, device=gpu)
+        torch.nn.functional.conv2d(ones, ones).item()
     except (RuntimeError, AssertionError) as error:
         problem = f"The installed PyTorch cannot use the GPU ({' '.join(str(error).split())[:200]})"
         if chosen != "auto":

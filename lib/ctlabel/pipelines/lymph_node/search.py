@@ -42,7 +42,8 @@ class Search:
         box = bounding_box(self.region, 4)
         if box is None:
             return np.zeros((0, 3), int)
-        centres = node_candidates(*disc_filter(self.hu[box], self.region[box], ONE_MM), ONE_MM)
+        response, diameters = disc_filter(self.hu[box], self.region[box], ONE_MM)
+        centres = node_candidates(response, diameters, ONE_MM)
         return np.argwhere(centres) + [part.start for part in box]
 
 

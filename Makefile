@@ -59,3 +59,9 @@ $(VENV)/.dev-installed: $(VENV)/.installed requirements-dev.txt
 	$(PYTHON) -m venv .venv-tools
 	.venv-tools/bin/python -m pip install --no-compile torch==2.14.1 nnunetv2==2.8.1 TotalSegmentator==2.18.0 lungmask==0.2.22 monai==1.6.2 fire pytorch-ignite
 	touch $@
+
+# Slicer's own segmentation code, which needs other library versions than ctlabel.
+.venv-slicer/.installed:
+	$(PYTHON) -m venv .venv-slicer
+	.venv-slicer/bin/python -m pip install slicer-core==5.12.4.0
+	touch $@

@@ -143,3 +143,15 @@ def test_googles_credentials_go_to_google_only(monkeypatch):
     addresses = ("https://healthcare.googleapis.com/v1", "https://googleapis.com.test/", "http://x.googleapis.com/")
     sent = [connection.Pacs.at(address)._http().headers.get("Authorization") for address in addresses]
     assert sent == ["Bearer fresh", None, None]
+
+
+def test_two_processes_that_list_at_once_lose_no_series(pacs, monkeypatch):
+    site, search = Site(pacs.url), connection.Pacs.search
+    site.studies.refresh()
+
+    def while_another_ends_its_pass(*arguments, **more):
+        site.index.change("UPDATE pacs_listing SET pass = pass + 1")
+        return search(*arguments, **more)
+
+    monkeypatch.setattr(connection.Pacs, "search", while_another_ends_its_pass)
+    assert offered(pacs) == [0, 1, 2, 3, 4, 5]

@@ -82,8 +82,7 @@ class Listing:
         total, place = self._index.rows("SELECT total, place FROM pacs_listing")[0]
         filters = self.filter
         if total <= SMALL:
-            self._index.change("UPDATE pacs_listing SET pass = pass + 1")
-            self._end_pass(self._pages(filters, 0, whole=True), verify=False)
+            self._end_pass(self._pages(filters, 0, whole=True))
             return
         self._pages(filters, 0)
         total = self._pages(filters, max(total - PAGE // 2, 0))
@@ -94,7 +93,7 @@ class Listing:
         if page and place + len(page) < total:
             self._index.change("UPDATE pacs_listing SET total = ?, place = ?", total, place + len(page))
         else:
-            self._end_pass(place + len(page), verify=True)
+            self._end_pass(place + len(page))
 
     def _pages(self, filters: Mapping[str, Any], offset: int, *, whole: bool = False) -> int:
         """Read on while pages bring something new, or to the very end if `whole`. Returns the offset reached."""
@@ -107,14 +106,18 @@ class Listing:
             if not (self._keep(page) or whole) or not fresh:
                 return offset
 
-    def _end_pass(self, total: int, *, verify: bool) -> None:
-        """Forget what this pass did not see. A list that shifts during a slow pass can hide a series, so ask for it."""
-        unseen = "pacs_series WHERE pass < (SELECT pass FROM pacs_listing)"
-        for (series,) in self._index.rows(f"SELECT series FROM {unseen}") if verify else ():
-            self._keep(self._pacs.search(self.filter | {"SeriesInstanceUID": series}))
-        with self._index.transaction() as connection:
-            connection.execute(f"DELETE FROM {unseen}")
-            connection.execute("UPDATE pacs_listing SET total = ?, place = 0, pass = pass + 1", (total,))
+    def _end_pass(self, total: int) -> None:
+        """Ask for each series that this pass did not see, and forget it if it is gone.
+
+        Not seeing it is no proof: the list can shift during a slow pass, and another process may have begun the next.
+        """
+        query = "SELECT series FROM pacs_series WHERE pass < (SELECT pass FROM pacs_listing)"
+        for (series,) in self._index.rows(query):
+            found = self._pacs.search(self.filter | {"SeriesInstanceUID": series})
+            self._keep(found)
+            if series not in {first_value(entry, "0020000E") for entry in found}:
+                self._index.change("DELETE FROM pacs_series WHERE series = ?", series)
+        self._index.change("UPDATE pacs_listing SET total = ?, place = 0, pass = pass + 1", total)
 
     def _round_of_cohort(self) -> None:
         """Ask for every study that is new to the cohort, and for the few that were asked for longest ago."""

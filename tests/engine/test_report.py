@@ -59,8 +59,8 @@ def test_the_page_in_a_browser(site, tmp_path, ctlabel_command):
             ["site-1", "11.1%", "11.1%", "2", "1"],
         ]
         assert rows("models")[0][3:5] == ["0.500", "0.700"]
-        assert page.locator("figcaption b").all_inner_texts() == ["c", "a", "d"]
-        assert page.evaluate("[...document.images].map((image) => image.naturalWidth)") == [320] * 3
+        assert page.locator("figcaption b").all_inner_texts() == ["c", "a", "b", "d"]  # b was accepted in haste
+        assert page.evaluate("[...document.images].map((image) => image.naturalWidth)") == [320] * 4
 
 
 def test_the_server_has_it_from_the_first_day(site):

@@ -62,7 +62,7 @@ def test_the_search_filter_narrows_the_list_and_the_proxy_and_is_remembered(pacs
 def test_a_cohort_is_all_that_is_offered_or_proxied(pacs, tmp_path, ctlabel_command):
     assert len(offered(pacs)) == 6
     (tmp_path / "cohort.csv").write_text(
-        "\ufeffseries;Study Instance UID\r\n1.2.4.1;1.2.3.1\r\n1.2.4.4;1.2.3.4\r\n;1.2.3.77\r\n"
+        "\ufeffseries;Study Instance UID\r\n1.2.4.1;1.2.3.1\r\n1.2.4.4;1.2.3.4\r\n;1.2.3.77\r\n", "utf-8"
     )
     status, said = ctlabel_command("cohort", tmp_path / "cohort.csv", "-s", pacs.url)
     assert (status, "3 studies, with 2 series" in said, "1.2.3.77" in said) == (0, True, True), said

@@ -12,7 +12,7 @@ from ctlabel.pipelines.common.tracing import cheapest_path, line_of
 GAP_MM = 5  # a stenosis or blur can break a vessel for this long
 MIN_TREE_MM = 30
 MIN_TREE_SHARE = 0.12  # of the largest tree's volume
-MIN_PIECE_MM3, MAX_BRIDGE_MM = 25, 14
+MIN_PIECE_MM3, MAX_BRIDGE_MM = 10, 14
 FAINT = 0.01  # the probability at which a bridge costs most
 MAX_BRIDGE_COST = 16  # as so many mm of a path with nothing to go by
 

@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -36,9 +37,11 @@ def new_process(scan: Path) -> tuple[float, float]:
     process, peak = psutil.Popen(command, stdout=subprocess.DEVNULL), list[float]()
 
     def wait() -> None:
-        peak.append(os.wait4(process.pid, 0)[2].ru_maxrss / 1e6)
+        while process.poll() is None:
+            peak.append(process.memory_info().rss / 1e9)
+            time.sleep(0.02)
 
-    return seconds_of(wait), peak[0]
+    return seconds_of(wait), max(peak)
 
 
 def main(folder: Path) -> None:

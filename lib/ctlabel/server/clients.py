@@ -36,7 +36,7 @@ class Client:
         )
 
     @property
-    def every_tab(self) -> str:
+    def key_prefix(self) -> str:
         """What the keys of all of this person's viewers start with, as far as that is known."""
         return self.key.partition("\n")[0] + "\n" if "\n" in self.key else self.key
 

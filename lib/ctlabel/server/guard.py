@@ -20,7 +20,7 @@ MAX_OTHER_BYTES = 1024**2
 class Guard:
     def __init__(self, app: ASGIApp, conf: Conf, has_login: Callable[[], bool]) -> None:
         self._app, self._conf, self._has_login = app, conf, has_login
-        self._names = {f"{socket.gethostname().lower()}{domain}" for domain in ("", ".local")}
+        self._machine_names = {f"{socket.gethostname().lower()}{domain}" for domain in ("", ".local")}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -73,7 +73,7 @@ class Guard:
         address, listening = _address(name), _address((scope.get("server") or ("",))[0])
         by_address = address is not None and (address.is_loopback or address.is_unspecified or address == listening)
         by_name = name in ("localhost", *self._conf.hosts) or (
-            name in self._names and bool(self._conf.allow or self._has_login())
+            name in self._machine_names and bool(self._conf.allow or self._has_login())
         )
         return "@" not in host and (by_name or by_address)
 

@@ -35,7 +35,13 @@ from ctlabel.server.reviewer_module import ReviewerModule
 from ctlabel.server.served_models import ServedModels
 from ctlabel.server.tasks.infer import ModelTask, SavedTask, SiteTask
 from ctlabel.server.tasks.prompt import PromptTask, ScribblesTask
-from ctlabel.server.tasks.strategy import Handing, InformativeStrategy, RandomStrategy, ResumeStrategy, ReviewStrategy
+from ctlabel.server.tasks.strategy import (
+    HandOutRules,
+    InformativeStrategy,
+    RandomStrategy,
+    ResumeStrategy,
+    ReviewStrategy,
+)
 from ctlabel.server.tasks.train import ModelTrainer
 from ctlabel.store.pacs.outbox import waiting
 from ctlabel.store.site import Site
@@ -99,10 +105,10 @@ class Service(MONAILabelApp):
         }
 
     def init_strategies(self) -> dict[str, Any]:
-        handing = Handing(self.prelabeller.expect, self.settings.second_reading_share)
+        rules = HandOutRules(self.prelabeller.expect, self.settings.second_reading_share)
         return {
-            "random": RandomStrategy([pipeline.name for pipeline in self._offer.trained], handing),
-            **{f"active_{p.name}": InformativeStrategy(p, handing) for p in self._offer.appraising},
+            "random": RandomStrategy([pipeline.name for pipeline in self._offer.trained], rules),
+            **{f"active_{p.name}": InformativeStrategy(p, rules) for p in self._offer.appraising},
             "resume": ResumeStrategy(),
             "review": ReviewStrategy(),
         }
@@ -155,8 +161,9 @@ class Service(MONAILabelApp):
     def infer_task(self, model: Any) -> SiteTask:
         self._follow_models()
         if isinstance(model, str) and "," in model:
-            names = [_named("model", self._infers, name.strip()) and name for name in model.split(",")]
-            return ModelTask(self.store, self.engine, self.prelabels, pipeline_named(",".join(names), self.site))
+            for name in model.split(","):
+                _named("model", self._infers, name.strip())  # refuses one that is not served
+            return ModelTask(self.store, self.engine, self.prelabels, pipeline_named(model, self.site))
         return _named("model", self._infers, model)
 
     def train(self, request: dict[str, Any]) -> dict[str, Any]:

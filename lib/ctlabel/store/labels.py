@@ -67,6 +67,7 @@ class Labels:
         catalog = self._definitions.structures()
         with self._index.transaction() as connection:
             current, entries = current_on(connection, volume.fingerprint, reader), []
+            is_second_reading = is_blind(connection, volume.fingerprint, reader)
             unseen = Interpretation("nothing", reason=NOT_ANNOTATED)
             meanings = {**meanings, **{name: unseen for name in current if name not in meanings}}
             decisions = {
@@ -77,7 +78,7 @@ class Labels:
                 if decision.standing:
                     if decision.label.mask not in files:
                         self.files.write(decision.label.mask, volume.grid, volume.fingerprint)
-                    if is_blind(connection, volume.fingerprint, reader):
+                    if is_second_reading:
                         decision = Decision(decision.label, "second_reading")
                     new = append(connection, _revision(decision, name, study, volume.fingerprint, author, opened))
                 entries.append(Entry(name, meanings[name], new, current.get(name)))

@@ -16,11 +16,11 @@ from starlette.background import BackgroundTask
 from ctlabel.errors import NotFound, Unavailable
 from ctlabel.server.routes.common import Viewer, app_of
 from ctlabel.store.pacs.connection import Pacs, first_value
-from ctlabel.store.pacs.listing import Listing
+from ctlabel.store.pacs.listing import UID, Listing
 from ctlabel.store.pacs.source import PacsSource
 
 router = APIRouter(prefix="/proxy/dicom", include_in_schema=False)
-_UID = r"\d[\d.]{0,63}"
+_UID = UID.pattern
 _DICOMWEB = re.compile(
     rf"(series|instances)|studies(/{_UID}(/instances|/series(/{_UID}(/instances(/{_UID}(/frames/[\d,]+)?)?)?)?)?(/(metadata|rendered|thumbnail))?)?"
 )

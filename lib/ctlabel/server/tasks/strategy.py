@@ -21,7 +21,7 @@ ANY = "any"
 
 
 @dataclass(frozen=True)
-class Handing:
+class HandOutRules:
     """How work is handed out. `on_use` is told of each choice, so that the next ones can be prepared."""
 
     on_use: Callable[[Chooser], None]
@@ -31,17 +31,17 @@ class Handing:
 class _Unlabelled(Strategy):
     """A person's returned studies come first, and then those that wait for a second reader."""
 
-    def __init__(self, description: str, handing: Handing) -> None:
+    def __init__(self, description: str, rules: HandOutRules) -> None:
         super().__init__(description)
-        self._handing = handing
+        self._rules = rules
 
     def _next(self, chooser: Chooser, request: dict[str, Any], datastore: SiteDatastore) -> dict[str, Any]:
-        self._handing.on_use(chooser)
-        site, client, share = datastore.site, Client.in_request(request), self._handing.second_reading_share
+        self._rules.on_use(chooser)
+        site, client, share = datastore.site, Client.in_request(request), self._rules.second_reading_share
         returned = {study: review.time for study, review in site.reviews.returned_to(client.author).items()}
         structures = chooser.pipeline.learns if chooser.pipeline else None
         again = (
-            site.readings.due(client.author, client.every_tab, share, structures) if share and client.is_signed else []
+            site.readings.due(client.author, client.key_prefix, share, structures) if share and client.is_signed else []
         )
         study = next_unlabelled(
             site, client.key, chooser, named=client.named, first=returned | dict.fromkeys(again, 0.0)
@@ -52,8 +52,8 @@ class _Unlabelled(Strategy):
 
 
 class RandomStrategy(_Unlabelled):
-    def __init__(self, models: Sequence[str], handing: Handing) -> None:
-        super().__init__("A random study with no label at all, or with none for the chosen model", handing)
+    def __init__(self, models: Sequence[str], rules: HandOutRules) -> None:
+        super().__init__("A random study with no label at all, or with none for the chosen model", rules)
         self._model = Option("model", ANY, "Whose labels are missing", (ANY, *models))
 
     def info(self) -> dict[str, Any]:
@@ -65,10 +65,10 @@ class RandomStrategy(_Unlabelled):
 
 
 class InformativeStrategy(_Unlabelled):
-    def __init__(self, pipeline: Pipeline, handing: Handing) -> None:
+    def __init__(self, pipeline: Pipeline, rules: HandOutRules) -> None:
         super().__init__(
             f"The study that {pipeline.name} would learn most from: one it is unsure of, and unlike those labelled",
-            handing,
+            rules,
         )
         self._pipeline = pipeline
 
@@ -84,7 +84,7 @@ class ReviewStrategy(Strategy):
         site, client = datastore.site, Client.in_request(request)
         if not client.may_review:
             raise NotAllowed("The strategy review needs the role reviewer.")
-        study = next_in_order(site, client.key, list(review_queue(site, client.author)), named=client.named)
+        study = next_in_order(site, client.key, review_queue(site, client.author), named=client.named)
         if study:
             site.readings.end_blindness(str(site.studies.get(study).fingerprint), client.author)
         return {"id": study}

@@ -8,6 +8,7 @@ import SimpleITK as sitk
 
 from ctlabel.engine.engine import Engine
 from ctlabel.engine.given_prompts import Points, point_strokes, segment_in, upright_boxes
+from ctlabel.engine.process_settings import set_for_models
 from ctlabel.engine.prompting import UNNAMED, run_prompt, structure_named
 from ctlabel.engine.registry import PROMPTER, SAVED, pipeline_named
 from ctlabel.engine.result import Result
@@ -19,6 +20,7 @@ from ctlabel.pipelines.common.prompts import Prompts
 from ctlabel.store.site import Site
 
 
+@set_for_models()
 def predict(
     model: str,
     image: str | Path | sitk.Image,

@@ -1,7 +1,6 @@
 """Running a batch's scans on Dask workers."""
 
 import logging
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from itertools import islice
@@ -13,6 +12,7 @@ from distributed import Client, KilledWorker, LocalCluster, as_completed
 from ctlabel.engine.batch_job import Plan, Record, label_scan
 from ctlabel.errors import Unavailable
 from ctlabel.networks.runtime import device
+from ctlabel.parallel import cores
 from ctlabel.store.sources import Study
 
 WORKER_BYTES = 3 * 1024**3
@@ -56,16 +56,12 @@ def on_dask(plan: Plan, studies: Sequence[Study], *, workers: int | None, schedu
 
 def _default_workers() -> int:
     by_memory = psutil.virtual_memory().available // WORKER_BYTES
-    return 1 if device().type == "cuda" else max(min(_cores(), by_memory), 1)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return 1 if device().type == "cuda" else max(min(cores(), by_memory), 1)
 
 
 def _local_cluster(workers: int) -> LocalCluster:
     """On loopback and behind throwaway certificates, as a Dask port runs any code that it is sent."""
-    threads = str(max(_cores() // workers, 1))
+    threads = str(max(cores() // workers, 1))
     names = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS")
     settings = {
         "distributed.nanny.pre-spawn-environ": dict.fromkeys(names, threads),

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from cachetools import LRUCache
 from ctlabel import __version__
 from ctlabel.catalog.structures import BUILT_IN, BY_NAME, Structures
 from ctlabel.engine.given_prompts import Points, upright_points
+from ctlabel.engine.process_settings import set_for_models
 from ctlabel.engine.registry import PIPELINES, SAVED, describer_of, outside_pipelines, pipeline_named, suppliers_of
 from ctlabel.engine.result import Result, Source, combined
 from ctlabel.errors import Damaged, NotFound, Refusal, ToolFailed, Unavailable
@@ -22,6 +23,7 @@ from ctlabel.imaging.volume import Volume
 from ctlabel.learning.promotion import HeldOutScore, mean_scores
 from ctlabel.learning.versions import SHIPPED, Versions, load_weights
 from ctlabel.networks.weights import Weights
+from ctlabel.parallel import Done, meanwhile, side_by_side
 from ctlabel.pipelines.common.options import parse_options
 from ctlabel.pipelines.common.pipeline import Case, Pipeline, describe_lesion
 from ctlabel.pipelines.common.straightening import in_physical_space, placed, straightened
@@ -45,6 +47,7 @@ class Engine:
         )
         self._supplied_lock = threading.Lock()
 
+    @set_for_models()
     def run(
         self,
         model: str,
@@ -80,10 +83,9 @@ class Engine:
         self.check_ready(pipeline, number)
         check_unclipped(volume.hu, volume.name)
         weights = None if pipeline.is_classical(options) else self.weights(pipeline, number)
-        outcome = in_physical_space(
-            lambda straight: pipeline.predict(straight, weights, options),
-            replace(case, structures=self.structures(pipeline, volume, study)),
-        )
+        case = replace(case, structures=self.structures(pipeline, volume, study))
+        with meanwhile(lambda: (volume.notes, volume.fingerprint)):  # they are needed below, and are kept
+            outcome = in_physical_space(lambda straight: pipeline.predict(straight, weights, options), case)
         source: Source = "classical" if weights is None else "shipped" if number == SHIPPED else "site"
         source = "outside" if pipeline.fixed_version else source
         result = Result(
@@ -104,20 +106,34 @@ class Engine:
 
     def _run_parts(self, pipeline: Pipeline, volume: Volume, study: str | None, options: Mapping[str, Any]) -> Result:
         """Run each part of a combination. One that refuses the scan becomes a note, unless all do."""
-        results, refusals = [], {}
-        for part in pipeline.parts:
+
+        def run(part: Pipeline) -> Result | Refusal:
             own = {option.name: options[option.name] for option in part.options if option.name in options}
             try:
                 # Only the masks are kept, as each label map is as large as the scan.
-                results.append(self.run(part.name, volume, study=study, options=own).as_part())
+                return self.run(part.name, volume, study=study, options=own).as_part()
             except (Unavailable, Damaged):
                 raise
             except Refusal as refusal:
-                refusals[part.name] = refusal
+                return refusal
+
+        outcomes: dict[Pipeline, Result | Refusal] = {}
+        for has_needs in (False, True):  # the first may supply what the others need
+            parts = [part for part in pipeline.parts if bool(part.needs) == has_needs]
+            outcomes |= zip(parts, self._each(run, parts), strict=True)
+        results = [one for part in pipeline.parts if isinstance(one := outcomes[part], Result)]
+        refusals = {part.name: one for part in pipeline.parts if isinstance(one := outcomes[part], Refusal)}
         if not results:
             raise next(iter(refusals.values()))
         notes = [f"{name} was left out: {refusal}" for name, refusal in refusals.items()]
         return combined(pipeline.name, pipeline.labels, results, notes)
+
+    def _each(self, work: Callable[[Pipeline], Done], pipelines: Sequence[Pipeline]) -> list[Done]:
+        """Do `work` for several models side by side. Other tools take turns, as each may need all of the memory."""
+        suppliers = [suppliers_of(name, one, self.site)[0] for one in pipelines for name in one.needs]
+        if any(one.is_slow for one in (*pipelines, *suppliers)):
+            return [work(one) for one in pipelines]
+        return side_by_side(work, pipelines)
 
     def findings(
         self, name: str, mask: Mask, volume: Volume, study: str | None, *, wait: bool = False
@@ -207,16 +223,14 @@ class Engine:
         """From a person's label where there is one, else from a model. Empty if one that it `uses` is missing."""
         pipeline.check(volume.straight)
         masks = {name: self._at_hand(name, pipeline, volume, study) for name in (*pipeline.needs, *pipeline.uses)}
-        for name in pipeline.needs:
-            if masks[name] is None:
-                drawn = self._drawn(name, pipeline, volume, study)
-                # A model supplies only the structures that it is asked for first, although it may draw others too.
-                source = suppliers_of(name, pipeline, self.site)[0]
-                masks |= {
-                    other: drawn.get(other)
-                    for other, mask in masks.items()
-                    if mask is None and suppliers_of(other, pipeline, self.site)[0] == source
-                }
+        # A model supplies only the structures that it is asked for first, although it may draw others too.
+        sources = {name: suppliers_of(name, pipeline, self.site)[0] for name, mask in masks.items() if mask is None}
+        asked: dict[Pipeline, str] = {}
+        for name in filter(sources.__contains__, pipeline.needs):
+            asked.setdefault(sources[name], name)
+        drawings = self._each(lambda source: self._drawn(asked[source], pipeline, volume, study), list(asked))
+        for source, drawn in zip(asked, drawings, strict=True):
+            masks |= {name: drawn.get(name) for name in sources if sources[name] == source}
         return _filled(masks, volume)
 
     def versions_behind(self, pipeline: Pipeline) -> dict[str, int]:

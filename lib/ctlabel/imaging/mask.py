@@ -10,6 +10,7 @@ from scipy import ndimage
 
 from ctlabel.catalog.structures import in_drawing_order
 from ctlabel.imaging.grid import Box, bounding_box
+from ctlabel.imaging.morphology import label_parts
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,7 +132,7 @@ def separate(array: np.ndarray, at: Box | None = None) -> list[Mask]:
     around = bounding_box(array)
     if around is None:
         return []
-    parts, _ = ndimage.label(array[around], np.ones((3, 3, 3)))
+    parts, _ = label_parts(array[around], by_corners=True)
     starts = [part.start + (at[axis].start if at else 0) for axis, part in enumerate(around)]
     return [
         Mask.of(parts[box] == part, tuple(slice(a + b.start, a + b.stop) for a, b in zip(starts, box, strict=True)))

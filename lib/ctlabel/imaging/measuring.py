@@ -43,7 +43,7 @@ def measure_lesion(mask: Mask, volume: Volume) -> dict[str, Any]:
     if grid.axes[2, 2] < MIN_UPRIGHT_COSINE:  # its own slices are not axial
         source = grid.cropped(mask.box)
         straight = straight_grid(source, min(grid.spacing_mm))
-        if (turned := resample(voxels, source, straight) > 0.5).any():
+        if (turned := resample(voxels, source, straight, above=0.5)).any():
             voxels, grid = turned, straight
     long_mm, short_mm = axial_diameters_mm(voxels, grid.spacing_kji)
     return {**measure(mask, volume), "long_axis_mm": round(long_mm, 1), "short_axis_mm": round(short_mm, 1)}

@@ -1,8 +1,8 @@
 """Binary morphology with radii in mm, on arrays whose spacing differs by axis."""
 
+import cc3d
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import ndimage
 
 from ctlabel.imaging.grid import bounding_box
 
@@ -11,9 +11,17 @@ _LEVELS = 126  # two squared distances of at most this, plus one, still fit a by
 
 def dilate(mask: np.ndarray, radius_mm: float, spacing_mm: ArrayLike) -> np.ndarray:
     """Dilation by a ball: a squared distance transform, cut off at the radius so that it runs on bytes."""
+    spacing = np.broadcast_to(spacing_mm, mask.ndim)
+    dilated = np.zeros(mask.shape, bool)
+    if box := bounding_box(mask, radius_mm / spacing) if mask.ndim == 3 else (slice(None),):
+        dilated[box] = _dilate(mask[box], radius_mm, spacing)
+    return dilated
+
+
+def _dilate(mask: np.ndarray, radius_mm: float, spacing_mm: np.ndarray) -> np.ndarray:
     far = np.uint8(_LEVELS + 1)
     distance = (~mask).view(np.uint8) * far
-    for axis, spacing in enumerate(np.broadcast_to(spacing_mm, mask.ndim)):
+    for axis, spacing in enumerate(spacing_mm):
         source, distance = distance, distance.copy()
         before = (slice(None),) * axis
         for shift in range(1, min(int(radius_mm / spacing + 1e-6), mask.shape[axis] - 1) + 1):
@@ -44,10 +52,23 @@ def closing(mask: np.ndarray, radius_mm: float, spacing_mm: ArrayLike) -> np.nda
     return closed
 
 
+def label_parts(mask: np.ndarray, *, by_corners: bool = False) -> tuple[np.ndarray, int]:
+    """Number the parts whose voxels share a face, or at least a corner, and count them. The background is 0."""
+    if not mask.size:
+        return np.zeros(mask.shape, np.uint32), 0
+    voxels = np.ascontiguousarray(mask, bool)
+    return cc3d.connected_components(voxels, connectivity=26 if by_corners else 6, return_N=True, out_dtype=np.uint32)
+
+
 def components(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Face-connected parts and the voxel count of each; the count of 0, the background, is 0."""
-    parts, count = ndimage.label(mask)
-    return parts, np.bincount(parts[mask], minlength=count + 1)
+    """Return the face-connected parts, and the voxel count of each. The count of 0, the background, is 0."""
+    parts, count = label_parts(mask)
+    # Counting the runs of equal numbers is quicker than counting the voxels.
+    flat = parts.ravel()
+    starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]])[: flat.size])
+    sizes = np.bincount(flat[starts], np.diff(starts, append=flat.size), count + 1).astype(int)
+    sizes[0] = 0
+    return parts, sizes
 
 
 def largest_component(mask: np.ndarray) -> np.ndarray:
@@ -56,9 +77,15 @@ def largest_component(mask: np.ndarray) -> np.ndarray:
 
 
 def connected_to(mask: np.ndarray, seeds: np.ndarray) -> np.ndarray:
-    parts, count = ndimage.label(mask)
-    touched = np.unique(parts[seeds & mask])
-    return parts == touched[0] if len(touched) == 1 else np.isin(np.arange(count + 1), touched)[parts]
+    """Return the parts of `mask` that hold a seed."""
+    connected = np.zeros(mask.shape, bool)
+    if box := bounding_box(mask) if mask.ndim == 3 else (slice(None),):
+        parts, count = label_parts(mask[box])
+        is_touched = np.zeros(count + 1, bool)
+        is_touched[parts[(seeds & mask)[box]]] = True
+        touched = np.flatnonzero(is_touched)
+        connected[box] = parts == touched[0] if len(touched) == 1 else is_touched.take(parts)
+    return connected
 
 
 def fill_holes(mask: np.ndarray) -> np.ndarray:

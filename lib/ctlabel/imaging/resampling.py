@@ -2,12 +2,16 @@
 
 from itertools import product
 
+import cv2
 import numpy as np
 import SimpleITK as sitk
 from numpy.typing import ArrayLike
 from scipy import sparse
 
 from ctlabel.imaging.grid import Grid
+from ctlabel.parallel import in_parts, side_by_side
+
+SLAB_VOXELS = 1_000_000
 
 
 def straight_grid(grid: Grid, spacing_mm: ArrayLike) -> Grid:
@@ -19,10 +23,19 @@ def straight_grid(grid: Grid, spacing_mm: ArrayLike) -> Grid:
     return Grid.from_steps(size, np.diag(spacing), (low + high - (size - 1) * spacing) / 2)
 
 
-def resample(array: np.ndarray, source: Grid, target: Grid, *, outside: float = 0) -> np.ndarray:
-    """Linear interpolation as float32. Between parallel grids, shrinking averages the voxels that it merges."""
+def resample(
+    array: np.ndarray, source: Grid, target: Grid, *, outside: float = 0, above: float | None = None
+) -> np.ndarray:
+    """Interpolate linearly, as float32. Between parallel grids, shrinking averages the voxels that it merges.
+
+    With `above`, the result is the mask of the values that exceed it, which takes a quarter of the memory.
+    """
+
+    def finished(values: np.ndarray) -> np.ndarray:
+        return values if above is None else values > above
+
     if not np.allclose(source.axes, target.axes, atol=1e-4):
-        return _through_itk(array, source, target, sitk.sitkLinear, outside, sitk.sitkFloat32)
+        return finished(_through_itk(array, source, target, sitk.sitkLinear, outside, sitk.sitkFloat32))
     start = source.to_index(target.origin_lps_mm)[::-1]
     steps = target.spacing_kji / source.spacing_kji
     centres = [start[axis] + steps[axis] * np.arange(n) for axis, n in enumerate(target.shape)]
@@ -30,17 +43,24 @@ def resample(array: np.ndarray, source: Grid, target: Grid, *, outside: float = 
     rows = slice(along_y.indices.min(), along_y.indices.max() + 1)
     columns = slice(along_x.indices.min(), along_x.indices.max() + 1)
     along_y, along_x = along_y[:, rows], along_x[:, columns]
-    result = np.empty(target.shape, np.float32)
-    for k in range(len(result)):  # slice by slice, so that memory does not grow with the source
-        entries = slice(along_z.indptr[k], along_z.indptr[k + 1])
-        plane = sum(
-            weight * array[index, rows, columns].astype(np.float32)
-            for index, weight in zip(along_z.indices[entries], along_z.data[entries], strict=True)
-        )
-        result[k] = (along_x @ (along_y @ plane).T).T
+    result = np.empty(target.shape, np.float32 if above is None else bool)
+
+    def fill(part: slice) -> None:
+        mix = along_z[part]
+        slices = slice(mix.indices.min(), mix.indices.max() + 1)
+        slab, mix = array[slices, rows, columns], mix[:, slices]
+        if steps[0] > 1:  # whichever way leaves fewer slices to resample
+            result[part] = finished(_in_plane(_between_slices(slab, mix), along_y, along_x))
+        else:
+            result[part] = finished(_between_slices(_in_plane(slab, along_y, along_x), mix))
+
+    # In slabs, so that memory does not grow with the source.
+    read_a_slice = along_y.shape[1] * along_x.shape[1] * steps[0]
+    slices_at_once = max(int(SLAB_VOXELS / max(read_a_slice, result[0].size)), 1)
+    side_by_side(fill, in_parts(len(result), slices_at_once))
     for axis, n in enumerate(source.shape):
         beyond = np.abs(centres[axis] - (n - 1) / 2) > n / 2 + 1e-3
-        np.moveaxis(result, axis, 0)[beyond] = outside
+        np.moveaxis(result, axis, 0)[beyond] = finished(np.array(outside))
     return result
 
 
@@ -61,13 +81,29 @@ def resample_labels(labels: np.ndarray, source: Grid, target: Grid) -> np.ndarra
     return result
 
 
+def _between_slices(slab: np.ndarray, along_z: sparse.csr_matrix) -> np.ndarray:
+    if along_z.shape == (along_z.nnz, along_z.nnz):  # the slices stay as they are
+        return slab
+    return (along_z @ slab.astype(np.float32, order="C").reshape(len(slab), -1)).reshape(-1, *slab.shape[1:])
+
+
+def _in_plane(slab: np.ndarray, along_y: sparse.csr_matrix, along_x: sparse.csr_matrix) -> np.ndarray:
+    """Resample each slice. A sparse product is quick along the first axis only, so the slab is turned for each."""
+    slices, _, columns = slab.shape
+    turned = along_y @ slab.swapaxes(0, 1).astype(np.float32, order="C").reshape(-1, slices * columns)
+    turned = cv2.transpose(along_x @ cv2.transpose(turned.reshape(-1, columns)))
+    return turned.reshape(along_y.shape[0], slices, -1).swapaxes(0, 1)
+
+
 def _weights(centres: np.ndarray, step: float, size: int) -> sparse.csr_matrix:
     """Each new voxel's overlap with the old ones. A voxel no wider than an old one gives linear interpolation."""
     width = max(step, 1.0)
     centres = np.clip(centres, 0, size - 1)[:, None]
-    overlap = np.clip((width + 1) / 2 - np.abs(centres - np.arange(size)), 0, 1)
-    overlap[overlap < 1e-4] = 0
-    return sparse.csr_matrix((overlap / overlap.sum(axis=1, keepdims=True)).astype(np.float32))
+    near = np.ceil(centres - (width + 1) / 2).astype(int) + np.arange(int(width) + 2)
+    overlap = np.clip((width + 1) / 2 - np.abs(centres - near), 0, 1)
+    counts = (overlap >= 1e-4) & (near >= 0) & (near < size)
+    shares = (overlap / overlap.sum(axis=1, keepdims=True, where=counts)).astype(np.float32)
+    return sparse.csr_matrix((shares[counts], near[counts], [0, *counts.sum(axis=1).cumsum()]), (len(centres), size))
 
 
 def _through_itk(array: np.ndarray, source: Grid, target: Grid, method: int, outside: float, pixel: int) -> np.ndarray:

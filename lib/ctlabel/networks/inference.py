@@ -16,8 +16,9 @@ from ctlabel.imaging.volume import Volume
 from ctlabel.networks.plan import COARSE_MM, Plan, Stage
 from ctlabel.networks.runtime import infer
 from ctlabel.networks.tiles import back_to_scan, in_tiles
-from ctlabel.networks.unet import unfold
+from ctlabel.networks.unet import BLOCK, unfold
 from ctlabel.networks.weights import Weights
+from ctlabel.parallel import side_by_side
 
 MAX_VOXELS = 80_000_000
 CONTEXT_MM = 30  # what the outliner sees around the place that the locator found
@@ -38,17 +39,21 @@ def predict(volume: Volume, weights: Weights) -> Prediction:
     """Run the outliner on the whole body, or, if the plan has a locator, around what that finds."""
     plan, (hu, grid) = Plan.of(weights.settings), body_at_coarse_spacing(volume)
     if plan.locator is None:
-        probabilities = probabilities_of(hu, weights, plan.outliner)
-        for part in set(plan.kept.values()):
-            rows = [plan.kept.get(name) == part for name in plan.structures]
-            probabilities[rows] = probabilities_of(hu, weights, replace(plan.outliner, part=part))[rows]
+        parts = [plan.kept.get(name, plan.outliner.part) for name in plan.structures]
+        probabilities = np.empty((len(parts), *hu.shape), np.float32)
+
+        def draw(part: str) -> None:
+            rows = [row for row, own in enumerate(parts) if own == part]
+            probabilities[rows] = probabilities_of(hu, weights, replace(plan.outliner, part=part), rows=rows)
+
+        side_by_side(draw, set(parts))
         return Prediction(probabilities, hu, grid)
     located = probabilities_of(hu, weights, plan.locator)
     found = located.max(axis=0) > LOCATED
     if not found.any():
         return Prediction(located, hu, grid)
     hu, fine = region_around(volume, found, grid, plan.spacing_mm)
-    near = resample(ndimage.maximum_filter(found, 5).view(np.uint8), grid, fine) > 0
+    near = resample(ndimage.maximum_filter(found, 5).view(np.uint8), grid, fine, above=0)
     return Prediction(probabilities_of(hu, weights, plan.outliner, within=near), hu, fine)
 
 
@@ -69,15 +74,18 @@ def region_around(volume: Volume, mask: np.ndarray, grid: Grid, spacing_mm: floa
     return resample(volume.hu, volume.grid, fine, outside=AIR_HU), fine
 
 
-def probabilities_of(hu: np.ndarray, weights: Weights, stage: Stage, within: np.ndarray | None = None) -> np.ndarray:
-    """Run one stage's network. The result is [structure, z, y, x], and 0 outside `within`."""
-    network = weights.network(stage.part, stage.network)
+def probabilities_of(
+    hu: np.ndarray, weights: Weights, stage: Stage, within: np.ndarray | None = None, rows: Sequence[int] = ()
+) -> np.ndarray:
+    """Run one stage's network. The result is [structure, z, y, x], and 0 outside `within`. `rows` picks structures."""
+    network, rows = weights.network(stage.part, stage.network), rows or range(stage.structures)
     tile = (SLAB, *hu.shape[1:]) if within is None else (SLAB,) * 3  # at the coarse spacing a whole slice fits
 
     def run(padded: np.ndarray) -> np.ndarray:
-        return unfold(infer(network, padded[None, None]))[0].sigmoid().numpy()
+        folded = infer(network, padded[None, None]).split(BLOCK, dim=1)
+        return np.stack([unfold(folded[row])[0, 0].sigmoid().numpy() for row in rows])
 
-    return in_tiles(hu, run, stage.structures, tile, OVERLAP, within)
+    return in_tiles(hu, run, len(rows), tile, OVERLAP, within)
 
 
 def drop_small_pieces(probability: np.ndarray, grid: Grid, min_ml: float, min_share: float) -> np.ndarray:

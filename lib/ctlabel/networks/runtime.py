@@ -13,7 +13,7 @@ from ctlabel.errors import Refusal
 
 DEVICE_VARIABLE = "CTLABEL_DEVICE"
 Network = TypeVar("Network", bound=torch.nn.Module)
-_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 @cache
@@ -46,8 +46,8 @@ def has_bfloat16() -> bool:
 
 def on_device(network: Network) -> Network:
     for parameter in network.to(device()).parameters():
-        if parameter.ndim in _CHANNELS_LAST:
-            parameter.data = parameter.data.contiguous(memory_format=_CHANNELS_LAST[parameter.ndim])
+        if parameter.ndim in CHANNELS_LAST:
+            parameter.data = parameter.data.contiguous(memory_format=CHANNELS_LAST[parameter.ndim])
     for module in network.modules():
         if isinstance(module, torch.nn.Conv3d):
             module.forward = partial(_convolve, module)  # type: ignore[method-assign]
@@ -64,7 +64,7 @@ def _convolve(convolution: torch.nn.Conv3d, input: torch.Tensor) -> torch.Tensor
 
 def forward(network: torch.nn.Module, batch: torch.Tensor) -> torch.Tensor:
     """Float32 output, on the network's device."""
-    batch = batch.to(device()).contiguous(memory_format=_CHANNELS_LAST[batch.ndim])
+    batch = batch.to(device()).contiguous(memory_format=CHANNELS_LAST[batch.ndim])
     with torch.autocast(device().type, torch.bfloat16, enabled=has_bfloat16()):
         return network(batch).float()
 

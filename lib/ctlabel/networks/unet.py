@@ -29,7 +29,10 @@ class FoldedUNet(nn.Module):
     def forward(self, hu: torch.Tensor) -> torch.Tensor:
         """Return the logits folded; see `unfold`."""
         folded = fold(hu)
-        x = torch.cat([((folded - low) / (high - low)).clamp(0, 1) * 2 - 1 for low, high in self.windows_hu], dim=1)
+        windows = [(folded - (low + high) / 2).mul_(2 / (high - low)).clamp_(-1, 1) for low, high in self.windows_hu]
+        if torch.is_autocast_enabled(hu.device.type):  # the first convolution would convert them, from a larger copy
+            windows = [window.to(torch.get_autocast_dtype(hu.device.type)) for window in windows]
+        x = torch.cat(windows, dim=1)
         x, skips = x.contiguous(memory_format=torch.channels_last_3d), []
         for block in self.down:
             x = block(x)

@@ -13,6 +13,7 @@ from safetensors.torch import save
 
 from ctlabel.errors import Damaged, NotWritten
 from ctlabel.files import checksum, replacing
+from ctlabel.networks.fusing import fuse
 from ctlabel.networks.runtime import on_device
 
 Network = TypeVar("Network", bound=torch.nn.Module)
@@ -69,9 +70,11 @@ class Weights:
         return network
 
     def network(self, part: str, build: Callable[[], Network]) -> Network:
-        """The part ready for inference, built once."""
+        """Return the part ready for inference. It is built once."""
         if part not in self._ready:
-            self._ready[part] = on_device(self.fill(part, build())).eval()
+            network = self.fill(part, build()).eval()
+            fuse(network)
+            self._ready[part] = on_device(network)
         return self._ready[part]
 
 

@@ -41,5 +41,5 @@ def _abdomen(build: int) -> tuple[np.ndarray, np.ndarray, Grid]:
     chest = synthetic_chest(build, spacing_mm=(2.5, 2.5, 2.5))
     top = np.flatnonzero(chest.truth["liver"].any(axis=(1, 2)))[-1]
     grid = straight_grid(chest.volume.grid.cropped((slice(0, top + 10), slice(None), slice(None))), SPACING_MM)
-    liver = resample(ndimage.binary_erosion(chest.truth["liver"], border_value=1), chest.volume.grid, grid) > 0.3
+    liver = resample(ndimage.binary_erosion(chest.truth["liver"], border_value=1), chest.volume.grid, grid, above=0.3)
     return resample(chest.volume.hu, chest.volume.grid, grid, outside=-1000), liver, grid

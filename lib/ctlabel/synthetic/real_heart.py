@@ -32,7 +32,7 @@ class RealHeart:
     def of(cls, grid: Grid, hu: np.ndarray, sac: np.ndarray, aorta: np.ndarray) -> Self:
         """The arrays are on `grid`, which runs along the patient's axes. `sac` is the heart with its fat."""
         coarse = straight_grid(grid, COARSE_MM)
-        sac, aorta = (resample(mask.view(np.uint8), grid, coarse) > 0.5 for mask in (sac, aorta))
+        sac, aorta = (resample(mask.view(np.uint8), grid, coarse, above=0.5) for mask in (sac, aorta))
         aorta = largest_component(aorta & (np.arange(coarse.shape[1])[:, None] < np.nonzero(sac)[1].mean() + 20))
         solid = (resample(hu, grid, coarse) > 10) & dilate(sac | aorta, 3, COARSE_MM)
         walls = fill_holes(largest_component(opening(solid, 6, COARSE_MM))) | aorta
@@ -43,7 +43,9 @@ class RealHeart:
         pose = Rotation.align_vectors(own, model)[0].as_matrix() * np.linalg.norm(own[1]) / np.linalg.norm(model[1])
         fields = {"walls": _distance(walls), "aorta": _distance(aorta)}
         sac[ABOVE_SAC:] |= sac[:-ABOVE_SAC]
-        surface = resample((sac & (fields["walls"] > -5) & (fields["aorta"] > 0)).view(np.uint8), coarse, grid) > 0.3
+        surface = resample(
+            (sac & (fields["walls"] > -5) & (fields["aorta"] > 0)).view(np.uint8), coarse, grid, above=0.3
+        )
         tissue = ndimage.gaussian_filter(np.maximum(hu, -100), 1)
         thin = surface & (tissue > 30) & (tissue - ndimage.grey_opening(tissue, 11) > 45)
         origin = root - pose @ _ROOT

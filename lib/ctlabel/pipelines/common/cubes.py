@@ -6,8 +6,13 @@ from typing import Literal
 
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 from torch.nn import functional
+
+from ctlabel.parallel import in_parts
+
+VOXELS_AT_ONCE = 200_000  # which fit in a core's cache
 
 
 @dataclass(frozen=True)
@@ -29,17 +34,13 @@ class Cube:
     def cut(
         self, array: np.ndarray, spacing_mm: ArrayLike, beyond: Literal["border", "zeros"] = "border"
     ) -> torch.Tensor:
-        """Linear interpolation. Only the part of `array` near the cube is read."""
-        spacing, shape = np.broadcast_to(spacing_mm, 3), np.array(array.shape)
-        reach = np.abs(self.turn).sum(axis=1) * self.step_mm * self.side / 2
-        low = np.clip(np.floor((self.centre_mm - reach) / spacing), 0, shape - 1).astype(int)
-        high = np.clip(np.ceil((self.centre_mm + reach) / spacing) + 1, low + 1, shape).astype(int)
-        near = torch.from_numpy(array[tuple(map(slice, low, high))].astype(np.float32))
-        # Merging voxels first keeps a coarse cube from picking up noise and single vessels.
-        merge = np.clip((self.step_mm / spacing + 0.3).astype(int), 1, high - low)
+        """Interpolate the cube linearly. Only the part of `array` near it is read."""
         if np.array_equal(self.turn, np.eye(3)):
-            return self._cut_straight(near, self.centre_mm - (low - 0.5) * spacing, spacing, merge, beyond)
-        near = near[None, None]
+            return cut_straight(array, spacing_mm, self.centre_mm[None], self.step_mm, self.side, beyond)[0]
+        spacing = np.broadcast_to(spacing_mm, 3)
+        reach_mm = np.abs(self.turn).sum(axis=1) * self.step_mm * self.side / 2
+        low, high, merge = _window(array.shape, spacing, self.centre_mm, reach_mm, self.step_mm)
+        near = torch.from_numpy(array[tuple(map(slice, low, high))].astype(np.float32))[None, None]
         if merge.max() > 1:
             near = functional.avg_pool3d(near, merge.tolist())
         extent = np.array(near.shape[2:]) * merge * spacing
@@ -50,18 +51,52 @@ class Cube:
             near, points.view(1, *[self.side] * 3, 3), padding_mode=beyond, align_corners=False
         )[0, 0]
 
-    def _cut_straight(
-        self, near: torch.Tensor, centre_mm: np.ndarray, spacing: np.ndarray, merge: np.ndarray, beyond: str
-    ) -> torch.Tensor:
-        """The same values by one matrix for each axis, which is several times quicker for a scan's many candidates."""
-        offsets_mm, matrices = (np.arange(self.side) - (self.side - 1) / 2) * self.step_mm, []
-        for centre, mm, merged, size in zip(centre_mm, spacing, merge, near.shape, strict=True):
-            count, cells = size // merged, np.arange(size) // merged
-            at = (centre + offsets_mm) / (mm * merged) - 0.5
-            at = at.clip(0, count - 1) if beyond == "border" else at
-            matrices.append(_tensor(np.maximum(1 - np.abs(at[:, None] - cells), 0) * (cells < count) / merged))
-        along_z, along_y, along_x = matrices
-        return (along_z @ (along_y @ (near @ along_x.T)).flatten(1)).view([self.side] * 3)
+
+def cut_straight(
+    array: np.ndarray,
+    spacing_mm: ArrayLike,
+    centres_mm: np.ndarray,
+    step_mm: float,
+    side: int,
+    beyond: Literal["border", "zeros"] = "border",
+) -> torch.Tensor:
+    """Cut many cubes of one size along the array's own axes, as [n, side, side, side].
+
+    It takes one matrix product for each axis, which is several times quicker than sampling each point.
+    """
+    spacing = np.broadcast_to(spacing_mm, 3)
+    low, high, merge = _window(array.shape, spacing, centres_mm, step_mm * side / 2, step_mm)
+    widths = (high - low).max(axis=0)
+    starts = np.minimum(low, array.shape - widths)  # every cube reads a block of the same shape
+    matrices, offsets_mm = [], (np.arange(side) - (side - 1) / 2) * step_mm
+    for axis in (2, 1, 0):
+        first, stop, merged, start, centre = (
+            one[:, axis, None, None] for one in (low, high, merge, starts, centres_mm)
+        )
+        count, cells = (stop - first) // merged, (np.arange(widths[axis]) + start - first) // merged
+        at = ((centre + offsets_mm[:, None]) / spacing[axis] - first + 0.5) / merged - 0.5
+        at = at.clip(0, count - 1) if beyond == "border" else at
+        nearness = np.maximum(1 - np.abs(at.astype(np.float32) - cells.astype(np.float32)), 0)
+        matrices.append(torch.from_numpy(nearness * (((cells >= 0) & (cells < count)) / merged).astype(np.float32)))
+    blocks, cubes = sliding_window_view(array, tuple(widths)), torch.empty(len(starts), side, side, side)
+    for some in in_parts(len(starts), max(VOXELS_AT_ONCE // widths.prod(), 1)):
+        values = torch.from_numpy(blocks[tuple(starts[some].T)].astype(np.float32, copy=False))
+        for matrix in matrices:  # each product takes the last axis, and puts its result first
+            values = matrix[some] @ values.reshape(len(values), -1, matrix.shape[2]).mT
+        cubes[some] = values.view(-1, side, side, side)
+    return cubes
+
+
+def _window(
+    shape: tuple[int, ...], spacing_mm: np.ndarray, centres_mm: np.ndarray, reach_mm: ArrayLike, step_mm: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return where the voxels that a cube reads start and stop, and how many to merge along each axis.
+
+    Merging voxels first keeps a coarse cube from picking up noise and single vessels.
+    """
+    low = np.clip(np.floor((centres_mm - reach_mm) / spacing_mm), 0, np.array(shape) - 1).astype(int)
+    high = np.clip(np.ceil((centres_mm + reach_mm) / spacing_mm) + 1, low + 1, shape).astype(int)
+    return low, high, np.clip((step_mm / spacing_mm + 0.3).astype(int), 1, high - low)
 
 
 def random_turn(rng: np.random.Generator, *, stretch: float = 0.08) -> np.ndarray:

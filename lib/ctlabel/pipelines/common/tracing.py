@@ -56,4 +56,4 @@ def vessel_between(volume: Volume, first: Mask, second: Mask) -> Mask:
     line = line_of(path, hu.shape)
     peak = ndimage.maximum_filter(np.where(line, thin, 0), round(WIDEST_MM / SPACING_MM))
     lumen = connected_to((dilate(line, 2.6, spacing) & (thin > 0.5 * peak)) | dilate(line, SPACING_MM, spacing), line)
-    return Mask.of(resample(lumen.view(np.uint8), grid, source) > 0.4, box)
+    return Mask.of(resample(lumen.view(np.uint8), grid, source, above=0.4), box)

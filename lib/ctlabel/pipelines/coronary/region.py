@@ -49,7 +49,7 @@ def heart_region(volume: Volume, heart: np.ndarray, aorta: np.ndarray | None = N
     grid, coarse = straight_grid(source, VOXEL_MM), straight_grid(source, 2.0)
     if np.prod(grid.size_ijk, dtype=float) > MAX_VOXELS:
         raise Refusal(f"The heart label of {volume.name} is far larger than a heart; correct it first.")
-    core = resample(heart[box].view(np.uint8), source, coarse) > 0.5
+    core = resample(heart[box].view(np.uint8), source, coarse, above=0.5)
     hu = resample(volume.hu[box], source, coarse, outside=AIR_HU)
     values = hu[core]
     blood_hu = float(np.percentile(values, 88)) if values.size else AIR_HU
@@ -58,10 +58,10 @@ def heart_region(volume: Volume, heart: np.ndarray, aorta: np.ndarray | None = N
             f"{volume.name} has no arterial contrast: the blood in the heart is about {blood_hu:.0f} HU, "
             f"and this model needs a CT angiogram with {MIN_BLOOD_HU} HU or more."
         )
-    drawn = np.zeros_like(core) if aorta is None else resample(aorta[box].view(np.uint8), source, coarse) > 0.5
+    drawn = np.zeros_like(core) if aorta is None else resample(aorta[box].view(np.uint8), source, coarse, above=0.5)
     root, near = _aortic_root(hu, core, drawn, blood_hu), dilate(core, MARGIN_MM, 2.0)
     on_heart = dilate(core, SURFACE_MM, 2.0) | (near & dilate(root, AROUND_ROOT_MM, 2.0))
-    inside, on_heart, root = (resample(mask.view(np.uint8), coarse, grid) > 0.5 for mask in (near, on_heart, root))
+    inside, on_heart, root = (resample(mask.view(np.uint8), coarse, grid, above=0.5) for mask in (near, on_heart, root))
     return HeartRegion(grid, resample(volume.hu[box], source, grid, outside=AIR_HU), inside, blood_hu, on_heart, root)
 
 

@@ -55,7 +55,7 @@ def landmarks_of(mask: np.ndarray, grid: Grid) -> np.ndarray:
         raise Refusal("the scan cuts through its heart, and a shape model needs a whole one.")
     source = grid.cropped(box)
     coarse = straight_grid(source, VOXEL_MM)
-    solid = closing(largest_component(resample(mask[box], source, coarse) > 0.5), NOTCH_MM, VOXEL_MM)
+    solid = closing(largest_component(resample(mask[box], source, coarse, above=0.5)), NOTCH_MM, VOXEL_MM)
     inside = coarse.to_lps(np.argwhere(solid)[:, ::-1])
     rays, lengths = directions() @ linalg.sqrtm(np.cov(inside.T)).real, np.arange(0.005, 4, 0.01)
     along = inside.mean(axis=0) + rays[:, None] * lengths[:, None]
@@ -75,5 +75,5 @@ def mask_of(points: np.ndarray, grid: Grid) -> np.ndarray:
     shares = np.exp(-((angles / 0.12) ** 2)) + 1e-12
     depth = ((shares * radii[nearest]).sum(axis=1) / shares.sum(axis=1) - distances).reshape(coarse.shape)
     mask = np.zeros(grid.shape, bool)
-    mask[box] = resample(depth, coarse, grid.cropped(box), outside=-1) > 0
+    mask[box] = resample(depth, coarse, grid.cropped(box), outside=-1, above=0)
     return mask

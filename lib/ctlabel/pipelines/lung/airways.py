@@ -66,7 +66,7 @@ def _trachea(hu: np.ndarray, air: np.ndarray, body: np.ndarray, spacing_mm: np.n
             & (np.abs(centres[:, 0] - midline) * spacing_mm[2] < MIDLINE_REACH_MM)
         )
         keep[0] = False
-        sections[k] = keep[parts]
+        sections[k] = keep.take(parts) if keep.any() else False
     parts, sizes = components(sections)
     boxes = ndimage.find_objects(parts)
     lung_height = np.average(np.arange(len(air)), weights=air.sum(axis=(1, 2)) + 1e-6)

@@ -19,16 +19,25 @@ def body_mask(hu: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
     rim = cv2.dilate(beyond_view.view(np.uint8), np.ones((5, 5), np.uint8)).view(bool)
     rim[[0, -1]] = rim[:, [0, -1]] = True
     for k in np.flatnonzero(tissue.any(axis=(1, 2))):
-        count, parts = cv2.connectedComponents((~(tissue[k] | beyond_view)).view(np.uint8), connectivity=4)
-        inside = np.ones(count, bool)
-        inside[0] = False
-        hull = np.zeros(parts.shape, np.uint8)
-        outlines, _ = cv2.findContours(tissue[k].view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-        cv2.fillConvexPoly(hull, cv2.convexHull(np.concatenate(outlines)), 1)
-        for part in np.unique(parts[rim & (parts > 0)]):
-            inside[part] = _is_cut_lung(hu[k], parts == part, hull.view(bool))
-        body[k] |= inside[parts]
+        body[k] |= _enclosed(hu[k], tissue[k], beyond_view, rim)
     return body
+
+
+def _enclosed(hu: np.ndarray, tissue: np.ndarray, beyond_view: np.ndarray, rim: np.ndarray) -> np.ndarray:
+    """Return the air of one slice that the body surrounds, or that is lung although it reaches the view's `rim`."""
+    _, parts, stats, _ = cv2.connectedComponentsWithStats((~(tissue | beyond_view)).view(np.uint8), connectivity=4)
+    hull, inside = np.zeros(parts.shape, np.uint8), parts > 0
+    outlines, _ = cv2.findContours(tissue.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    corners = cv2.convexHull(np.concatenate(outlines))
+    cv2.fillConvexPoly(hull, corners, 1)
+    _, front, _, depth = cv2.boundingRect(corners)
+    for part in np.unique(parts[rim & inside]):
+        left, top, width, height, _ = stats[part]
+        box = (slice(top, top + height), slice(left, left + width))
+        pixels = parts[box] == part
+        if not _is_cut_lung(hu[box], pixels, hull[box].view(bool), (np.arange(top, top + height) - front) / depth):
+            inside[box] &= ~pixels
+    return inside
 
 
 def air_threshold(hu: np.ndarray, body: np.ndarray) -> float:
@@ -48,12 +57,17 @@ def _beyond_view(hu: np.ndarray) -> np.ndarray:
     return (highest - hu.min(axis=0) < 1) & (highest < -990)
 
 
-def _is_cut_lung(hu: np.ndarray, pixels: np.ndarray, hull: np.ndarray) -> bool:
-    """A mattress is as dense as lung, but lies neither between the ribs nor beside the mediastinum."""
-    median = np.median(hu[pixels])
-    if not MIN_CUT_LUNG_HU < median < MAX_LUNG_HU:
+def _is_cut_lung(hu: np.ndarray, pixels: np.ndarray, hull: np.ndarray, depths: np.ndarray) -> bool:
+    """Tell lung from a mattress, which is as dense, but lies neither between the ribs nor beside the mediastinum.
+
+    `depths` gives each row's place, from 0 at the front of the body to 1 at its back.
+    """
+    values = hu[pixels]
+    is_between_ribs = np.count_nonzero(hull & pixels) > 0.4 * values.size
+    if 2 * np.count_nonzero(values > MIN_CUT_LUNG_HU) < values.size or not (
+        is_between_ribs or 0.25 < depths @ np.count_nonzero(pixels, axis=1) / values.size < 0.75
+    ):
         return False
-    rows = np.flatnonzero(hull.any(axis=1))
-    depth = (np.nonzero(pixels)[0].mean() - rows[0]) / len(rows)
+    median = np.median(values)
     vessels = cv2.connectedComponents((pixels & (hu > median + 200)).view(np.uint8))[0] - 1
-    return bool(hull[pixels].mean() > 0.4 or (0.25 < depth < 0.75 and vessels >= MIN_VESSELS))
+    return bool(median < MAX_LUNG_HU and (is_between_ribs or vessels >= MIN_VESSELS))

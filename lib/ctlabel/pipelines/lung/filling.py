@@ -5,7 +5,9 @@ import numpy as np
 from scipy import ndimage
 
 from ctlabel.imaging.grid import bounding_box, grown
+from ctlabel.imaging.mask import EMPTY, Mask
 from ctlabel.imaging.morphology import closing, components, dilate, fill_holes, opening
+from ctlabel.parallel import side_by_side
 
 VESSEL_MM = 6.5  # closes over segmental vessels, but not over the hilum
 WALL_NODULE_MM = 22.0
@@ -17,15 +19,20 @@ BONE_HU = 250
 
 
 def fill_lungs(hu: np.ndarray, sides: np.ndarray, airways: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
-    filled = sides.copy()
-    for side in (1, 2):
+    """Return the label map with each lung's vessels and nodules added. Where both claim a voxel, the right has it."""
+
+    def filled_lung(side: int) -> Mask:
         box = bounding_box(sides == side, 3)
         if box is None:
-            continue
+            return EMPTY
         aerated = sides[box] == side
         lung = fill_holes(closing(aerated, VESSEL_MM, spacing_mm))
         lung |= _wall_nodules(hu[box], aerated, dilate(airways[box], HILUM_MM, spacing_mm), spacing_mm)
-        filled[box][lung & (filled[box] == 0) & ~airways[box]] = side
+        return Mask.of(lung & ~airways[box], box)
+
+    filled = sides.copy()
+    for side, lung in enumerate(side_by_side(filled_lung, (1, 2)), 1):
+        filled[lung.box][lung.voxels & (filled[lung.box] == 0)] = side
     return filled
 
 

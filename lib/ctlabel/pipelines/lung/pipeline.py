@@ -52,7 +52,7 @@ class LungLearner(Learner):
         lungs, known = np.zeros_like(thresholded.lungs), np.ones(thresholded.lungs.shape, bool)
         for side, name in enumerate(LABELS, 1):
             if name in truth:
-                lungs[resample(truth[name].mask.view(np.uint8), volume.grid, thresholded.grid) > 0.5] = side
+                lungs[resample(truth[name].mask.view(np.uint8), volume.grid, thresholded.grid, above=0.5)] = side
         for side, name in enumerate(LABELS, 1):
             if name not in truth or not truth[name].complete:
                 known &= _other_half(lungs, side) | (lungs > 0)

@@ -3,8 +3,10 @@
 import numpy as np
 from scipy import ndimage
 
+from ctlabel.imaging.filtering import blur_along_z
 from ctlabel.imaging.grid import bounding_box
 from ctlabel.imaging.morphology import components, connected_to, dilate, erode, fill_holes
+from ctlabel.parallel import both
 from ctlabel.pipelines.lung.body import MAX_LUNG_HU
 
 RIGHT, LEFT = 1, 2
@@ -48,10 +50,13 @@ def lung_air(hu: np.ndarray, air: np.ndarray, body: np.ndarray, spacing_mm: np.n
             kept.append(part)
     is_lung = np.isin(np.arange(len(sizes)), kept)
     is_gas = ~is_lung & (sizes * np.prod(spacing_mm) / 1000 > MIN_PART_ML / 5)
-    kinds = (is_lung + 2 * is_gas).astype(np.uint8)[parts]
-    cores, other_gas = kinds == 1, dilate(kinds == 2, NECK_MM + 1, spacing_mm)
-    reach = dilate(cores, 15, spacing_mm) & erode(body, MIN_SKIN_DEPTH_MM, (np.inf, *spacing_mm[1:]))
-    return connected_to(air & (reach | cores) & ~other_gas, cores)
+    kinds, in_plane = (is_lung + 2 * is_gas).astype(np.uint8).take(parts), (np.inf, *spacing_mm[1:])
+    cores = kinds == 1
+    near, (under_skin, other_gas) = both(
+        lambda: dilate(cores, 15, spacing_mm),
+        lambda: (erode(body, MIN_SKIN_DEPTH_MM, in_plane), dilate(kinds == 2, NECK_MM + 1, spacing_mm)),
+    )
+    return connected_to(air & ((near & under_skin) | cores) & ~other_gas, cores)
 
 
 def split_sides(hu: np.ndarray, lungs: np.ndarray, midline_x: float, spacing_mm: np.ndarray) -> np.ndarray:
@@ -106,7 +111,7 @@ def _cut(hu: np.ndarray, mask: np.ndarray, midline_x: float, spacing_mm: np.ndar
     band = slice(max(int(midline_x - reach), 0), int(midline_x + reach))
     offset = (np.arange(mask.shape[2])[band] - midline_x) / reach
     darkness = np.clip((-400 - hu[:, :, band]) / 500, 0.05, 1.2) ** 2 * mask[:, :, band]
-    cost = ndimage.gaussian_filter1d(darkness, 0.7, axis=0) + darkness + 0.03 * offset**2
+    cost = blur_along_z(darkness, 0.7) + darkness + 0.03 * offset**2
     path = _cheapest_paths(cost.astype(np.float32)) + band.start
     crossed = np.take_along_axis(mask, path[:, :, None], axis=2).sum(axis=(1, 2)) * spacing_mm[1]
     if np.mean(crossed) > MAX_JUNCTION_MM:

@@ -2,17 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import torch
 from scipy import ndimage
 
+from ctlabel.imaging.filtering import mean_along_z
 from ctlabel.imaging.grid import Grid, bounding_box
 from ctlabel.imaging.hounsfield import AIR_HU
 from ctlabel.imaging.morphology import closing
 from ctlabel.imaging.resampling import resample
 from ctlabel.networks.runtime import forward
+from ctlabel.parallel import side_by_side
 from ctlabel.pipelines.lung.classical import Thresholded
 from ctlabel.pipelines.lung.features import CHANNELS, slice_features
 from ctlabel.pipelines.lung.unet import UNet2d
@@ -85,17 +88,16 @@ def stack_of(thresholded: Thresholded, pixels: int) -> Stack:
 
 def hints_from(right: np.ndarray, left: np.ndarray, airways: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
     """A 2D network cannot see whether lung goes on above and below a mass, so it is told."""
-    envelope = closing(right > 0.5, ENVELOPE_MM, spacing_mm) | closing(left > 0.5, ENVELOPE_MM, spacing_mm)
-    layers = [right, left, airways, envelope]
+    layers, either = [right, left, airways], right + left
+    layers.append(np.logical_or(*side_by_side(lambda lung: closing(lung > 0.5, ENVELOPE_MM, spacing_mm), layers[:2])))
     for reach_mm in (NEAR_MM, FAR_MM):
         size = max(round(reach_mm / spacing_mm[0]), 1) // 2 * 2 + 1
-        for origin in (size // 2, -(size // 2)):
-            layers.append(ndimage.uniform_filter1d(right + left, size, axis=0, mode="nearest", origin=origin))
-    return np.stack([to_bytes(layer) for layer in layers], axis=1)
+        layers += side_by_side(partial(mean_along_z, either, size), (size // 2, -(size // 2)))
+    return np.stack(side_by_side(to_bytes, layers), axis=1)
 
 
 def to_bytes(share: np.ndarray) -> np.ndarray:
-    return (np.clip(share, 0, 1) * np.float32(255) + np.float32(0.5)).astype(np.uint8)
+    return (np.clip(share, 0, 1, dtype=np.float32) * np.float32(255) + np.float32(0.5)).astype(np.uint8)
 
 
 def with_background(sides: torch.Tensor) -> torch.Tensor:

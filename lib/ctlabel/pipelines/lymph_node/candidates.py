@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 from scipy import ndimage
 
+from ctlabel.imaging.filtering import blur_along_z
 from ctlabel.imaging.morphology import dilate
 
 WINDOW_HU = (-100, 200)
@@ -67,9 +68,10 @@ def disc_filter(hu: np.ndarray, region: np.ndarray, spacing_mm: np.ndarray) -> n
     soft = region & ~dilate(hu > CONTRAST_HU, 1.5, spacing_mm)
     for k in np.flatnonzero(soft.any(axis=(1, 2))):
         plane, (best, diameters) = windowed(hu[k]) * soft[k], found[:, k]
+        scale = soft[k] / np.float32(_UNIT)
         for sigma in SCALES_MM:
-            response = disc_response(plane, sigma / spacing_mm[2]) * soft[k] / np.float32(_UNIT)
-            diameters[response > best] = 2 * np.sqrt(2) * sigma
+            response = disc_response(plane, sigma / spacing_mm[2]) * scale
+            np.copyto(diameters, np.float32(2 * np.sqrt(2) * sigma), where=response > best)
             np.maximum(best, response, out=best)
     return found
 
@@ -80,7 +82,7 @@ def node_candidates(response: np.ndarray, diameters: np.ndarray, spacing_mm: np.
     Connected responses would chain a node to the vessel beside it, so a candidate is a peak with no stronger one
     within its radius.
     """
-    smooth = ndimage.gaussian_filter1d(response, 2 / spacing_mm[0], axis=0)
+    smooth = blur_along_z(response, 2 / spacing_mm[0])
     points = np.argwhere((response > MIN_RESPONSE) & (smooth > MIN_RESPONSE * 0.6))
     strength, is_peak = smooth[tuple(points.T)], np.ones(len(points), bool)
     for step in np.ndindex(3, 3, 3):

@@ -51,7 +51,7 @@ def find_nodes(volume: Volume, search: Search, weights: Weights, min_confidence:
         taken[box] |= dilate(found.within(box), 3, 1.0)
         source = search.grid.cropped(box)
         around = volume.grid.box_around(source.corners_lps())
-        inside = resample(found.within(box).view(np.uint8), source, volume.grid.cropped(around)) > 0.48
+        inside = resample(found.within(box).view(np.uint8), source, volume.grid.cropped(around), above=0.48)
         if mask := Mask.of(inside & ~dilate(drawn[around], 1.8, 1.0), around):
             mask = max(mask.pieces(), key=lambda piece: piece.count)
             drawn[mask.box] |= mask.voxels
@@ -75,6 +75,7 @@ def scored_candidates(search: Search, probability: np.ndarray, weights: Weights)
 
 
 def _middle(piece: Mask) -> np.ndarray:
+    """Return the voxel that lies deepest in a piece."""
     depth = ndimage.distance_transform_edt(np.pad(piece.voxels, 1))[1:-1, 1:-1, 1:-1]
     return piece.indices()[depth[piece.voxels].argmax()]
 

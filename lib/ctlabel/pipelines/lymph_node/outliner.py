@@ -29,7 +29,7 @@ CONTEXT_MM = 12
 def node_probabilities(search: Search, weights: Weights) -> np.ndarray:
     """Return each voxel's probability of being node, on the search's own grid."""
     hu, grid = _at_own_spacing(search)
-    return resample(probabilities_of(hu, weights, STAGE)[0], grid, search.grid)
+    return resample(probabilities_of(hu, weights, STAGE, rows=[0])[0], grid, search.grid)
 
 
 def outliner_example(search: Search, nodes: np.ndarray, unknown: np.ndarray) -> Example:

@@ -49,7 +49,7 @@ class NodeLearner(Learner):
 
     def prepare(self, case: Case, truth: Mapping[str, Truth], settings: Mapping[str, Any]) -> list[Example]:
         search, label = search_of(case), truth[NODE]
-        nodes = resample(label.mask, case.volume.grid, search.grid) > 0.4
+        nodes = resample(label.mask, case.volume.grid, search.grid, above=0.4)
         rng = np.random.default_rng(int(case.volume.fingerprint[:8], 16))
         unknown = np.full(nodes.shape, not label.complete)
         # A ball that stands for a box says where a node is, and not where it ends.

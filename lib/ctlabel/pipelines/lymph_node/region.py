@@ -7,7 +7,8 @@ import cv2
 import numpy as np
 from scipy import ndimage
 
-from ctlabel.imaging.morphology import dilate, largest_component, opening
+from ctlabel.imaging.grid import bounding_box
+from ctlabel.imaging.morphology import dilate, erode, largest_component, opening
 
 HEART, AORTA, TRACHEA, ESOPHAGUS = 1, 2, 3, 4
 BONE_HU = 150
@@ -21,10 +22,12 @@ CHEST_WALL_MM, MANUBRIUM_MM = 7, 35  # below its top part, the sternum can lie i
 
 def search_region(hu: np.ndarray, lungs: np.ndarray, organs: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
     """Between the lungs and above the diaphragm, less the spine and the organs."""
-    # A lung mask takes in what dents it, and a node can.
-    bulging = opening(hu > -150, 3.5, spacing_mm) & dilate(lungs == 0, BULGE_MM, spacing_mm)
-    region = _between_lungs(lungs, organs, spacing_mm) & ((lungs == 0) | bulging) & (organs == 0)
-    return region & ~_under_diaphragm(lungs, organs) & ~_spine_and_behind(hu, organs, spacing_mm)
+    region = _between_lungs(lungs, organs, spacing_mm) & (organs == 0) & ~_under_diaphragm(lungs, organs)
+    if box := bounding_box(region, (BULGE_MM + 1) / spacing_mm):
+        # A lung mask takes in what dents it, and a node can.
+        no_lung = lungs[box] == 0
+        region[box] &= no_lung | (opening(hu[box] > -150, 3.5, spacing_mm) & dilate(no_lung, BULGE_MM, spacing_mm))
+    return region & ~_spine_and_behind(hu, organs, spacing_mm)
 
 
 def _between_lungs(lungs: np.ndarray, organs: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
@@ -69,9 +72,11 @@ def _spine_and_behind(hu: np.ndarray, organs: np.ndarray, spacing_mm: np.ndarray
     bone = (hu > BONE_HU) & (rows > limit[:, None] - 3 / spacing_mm[1])[:, :, None] & (across < 42)
     bone &= ~dilate(organs > 0, 3, spacing_mm)
     # Closing along z bridges the discs.
-    disc = 2 * round(6 / spacing_mm[0]) + 1
-    spine = largest_component(ndimage.minimum_filter1d(ndimage.maximum_filter1d(bone, disc, axis=0), disc, axis=0))
+    disc, along_z = 2 * round(6 / spacing_mm[0]) + 1, (1, np.inf, np.inf)
+    spine = largest_component(erode(dilate(bone, disc // 2, along_z), disc // 2, along_z))
     front = np.where(spine.any(axis=(1, 2)), spine.any(axis=2).argmax(axis=1), len(rows))
     front = ndimage.median_filter(front, 3 * disc, mode="nearest")
     behind = (rows > front[:, None] + PAST_SPINE_FRONT_MM / spacing_mm[1])[:, :, None]
-    return dilate(np.logical_or.accumulate(spine, axis=1), 2, spacing_mm) | behind
+    for row in rows[1:]:
+        spine[:, row] |= spine[:, row - 1]
+    return dilate(spine, 2, spacing_mm) | behind

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import ndimage
 
 from ctlabel.errors import Refusal
+from ctlabel.imaging.filtering import blur_along_z
 from ctlabel.imaging.grid import Grid, bounding_box
 from ctlabel.imaging.hounsfield import AIR_HU
 from ctlabel.imaging.resampling import resample, straight_grid
@@ -61,11 +61,11 @@ def search_of(case: Case) -> Search:
     grid = whole.cropped(whole.box_around([low, high]))
     hu = resample(volume.hu, volume.grid, grid, outside=AIR_HU)
     if (thickness := volume.grid.spacing_mm[2]) < 0.8 * SLICE_MM:
-        hu = ndimage.gaussian_filter1d(hu, 0.42 * np.sqrt(SLICE_MM**2 - max(thickness, 1) ** 2), axis=0)
+        hu = blur_along_z(hu, 0.42 * np.sqrt(SLICE_MM**2 - max(thickness, 1) ** 2))
     lungs, organs = np.zeros((2, *grid.shape), np.uint8)
     for labels, names in ((lungs, LUNGS), (organs, ORGANS)):
         for value, name in enumerate(names, 1):
             if box := bounding_box(masks[name], 1):
                 near = grid.box_around(volume.grid.cropped(box).corners_lps())
-                labels[near][resample(masks[name], volume.grid, grid.cropped(near)) > 0.5] = value
+                labels[near][resample(masks[name], volume.grid, grid.cropped(near), above=0.5)] = value
     return Search(grid, hu, lungs, organs, search_region(hu, lungs, organs, ONE_MM))

@@ -1,8 +1,12 @@
 """Bright blobs in the lungs, at every size: the cheap stage, which keeps nearly every nodule among many vessels."""
 
+from itertools import product
+
 import cv2
 import numpy as np
 from scipy.spatial import cKDTree
+
+from ctlabel.imaging.filtering import blur_along_z
 
 PARENCHYMA_HU = -850
 SIGMAS = (1.2, 1.75)  # in voxels of each level of the pyramid, which are 1, 2, 4 and 8 mm
@@ -15,8 +19,11 @@ CANDIDATES_PER_LITRE = 700
 def find_candidates(hu: np.ndarray, lungs: np.ndarray) -> np.ndarray:
     """Rows of (z, y, x, diameter) in mm, the roundest and brightest first, from arrays at 1 mm."""
     # With the wall turned to lung, a nodule against it is a blob like any other. The root favours ground glass.
-    image = np.where(lungs, np.clip(hu, -1000, 50), np.int16(PARENCHYMA_HU)).astype(np.float32)
-    image = np.sqrt(image + 1150, out=image) * np.float32(50)
+    image = np.empty(hu.shape, np.float32)
+    for k, plane in enumerate(image):  # slice by slice, which stays in the cache
+        plane[:] = PARENCHYMA_HU + 1150
+        np.copyto(plane, hu[k].clip(-1000, 50) + np.int16(1150), where=lungs[k])
+        np.multiply(np.sqrt(plane, out=plane), 50, out=plane)
     found, inside = [], lungs
     for level in range(LEVELS):
         if min(image.shape) < 4:
@@ -24,7 +31,7 @@ def find_candidates(hu: np.ndarray, lungs: np.ndarray) -> np.ndarray:
         blurred = _blur(image, SIGMAS[0])
         for sigma, wider in zip(SIGMAS, (SIGMAS[1], 2 * SIGMAS[0]), strict=True):
             background = _blur(blurred, np.sqrt(wider**2 - sigma**2))
-            peaks = _peaks(blurred - background, inside)
+            peaks = _peaks(blurred, background, inside)
             strength = _roundness(blurred, peaks) * sigma**2 * 1.25**level
             centres = (peaks + 0.5) * 2**level - 0.5
             found.append(
@@ -48,24 +55,32 @@ def without_repeats(rows: np.ndarray) -> np.ndarray:
 
 def _blur(image: np.ndarray, sigma: float) -> np.ndarray:
     kernel = cv2.getGaussianKernel(2 * round(2.5 * sigma) + 1, sigma, cv2.CV_32F)
-    blurred = cv2.filter2D(image.reshape(len(image), -1), -1, kernel).reshape(image.shape)
+    blurred = blur_along_z(image, sigma, mode="mirror", truncate=2.5)
     for plane in blurred:
         cv2.sepFilter2D(plane, -1, kernel, kernel, dst=plane)
     return blurred
 
 
 def _halve(image: np.ndarray) -> np.ndarray:
-    image = (image[:-1:2] + image[1::2]) / 2
-    image = (image[:, :-1:2] + image[:, 1::2]) / 2
-    return (image[:, :, :-1:2] + image[:, :, 1::2]) / 2
+    slices, rows, columns = np.array(image.shape) // 2
+    pairs = image[: 2 * slices, : 2 * rows, : 2 * columns].reshape(slices, 2, 2 * rows, 2 * columns)
+    return np.stack([cv2.resize((a + b) / 2, (columns, rows), interpolation=cv2.INTER_AREA) for a, b in pairs])
 
 
-def _peaks(response: np.ndarray, inside: np.ndarray) -> np.ndarray:
-    in_plane = np.stack([cv2.dilate(plane, np.ones((3, 3), np.uint8)) for plane in response])
-    peak = inside & (response >= in_plane) & (response > MIN_CONTRAST_HU / 2)
-    peak[1:] &= response[1:] >= in_plane[:-1]
-    peak[:-1] &= response[:-1] >= in_plane[1:]
-    return np.argwhere(peak)
+def _peaks(blurred: np.ndarray, background: np.ndarray, inside: np.ndarray) -> np.ndarray:
+    """Return the voxels that stand out from their background at least as much as their 26 neighbours do."""
+    area, in_plane = inside[0].size, [np.empty(0, int)]
+    for k in np.flatnonzero(inside.any(axis=(1, 2))):
+        response = blurred[k] - background[k]
+        is_peak = (response >= cv2.dilate(response, np.ones((3, 3), np.uint8))) & (response > MIN_CONTRAST_HU / 2)
+        in_plane.append(k * area + np.flatnonzero(is_peak & inside[k]))
+    points = np.column_stack(np.unravel_index(np.concatenate(in_plane), inside.shape))
+    responses = blurred[tuple(points.T)] - background[tuple(points.T)]
+    for step in product((-1, 1), (0, -1, 1), (0, -1, 1)):
+        near = tuple(np.clip(points + step, 0, np.array(inside.shape) - 1).T)
+        is_peak = responses >= blurred[near] - background[near]
+        points, responses = points[is_peak], responses[is_peak]
+    return points
 
 
 def _roundness(blurred: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -46,8 +46,10 @@ def lung_example(
 ) -> Example:
     """`unsure` marks findings that count neither way."""
     region = lung_region(volume, lungs)
-    marked = resample(nodules.view(np.uint8), volume.grid, region.grid) > 0.4
-    either = marked if unsure is None else marked | (resample(unsure.view(np.uint8), volume.grid, region.grid) > 0.2)
+    marked = resample(nodules.view(np.uint8), volume.grid, region.grid, above=0.4)
+    either = (
+        marked if unsure is None else marked | (resample(unsure.view(np.uint8), volume.grid, region.grid, above=0.2))
+    )
     near = dilate(either, 4, 1.0)
     candidates = find_candidates(region.hu, region.lungs)
     clear = np.array([complete and not near[_around(row)].any() for row in candidates], bool)

@@ -60,7 +60,7 @@ def mass_at(volume: Volume, weights: Weights, click: np.ndarray) -> Mask:
 def _probabilities(volume: Volume, box: Box, weights: Weights) -> tuple[np.ndarray, Grid]:
     source = volume.grid.cropped(box)
     grid = straight_grid(source, STAGE.spacing_mm)
-    return probabilities_of(resample(volume.hu[box], source, grid, outside=AIR_HU), weights, STAGE)[0], grid
+    return probabilities_of(resample(volume.hu[box], source, grid, outside=AIR_HU), weights, STAGE, rows=[0])[0], grid
 
 
 def _on_scan(piece: Mask, probability: np.ndarray, grid: Grid, volume: Volume) -> Mask:

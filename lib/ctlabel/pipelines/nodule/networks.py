@@ -60,7 +60,7 @@ class Screen(nn.Sequential):
 
 def windows(hu: torch.Tensor) -> torch.Tensor:
     """[n, z, y, x] to [n, 2, z, y, x]: air to bone, and the narrow range in which ground glass shows."""
-    return torch.stack([((hu + 400) / 600).clamp(-1, 1.5), ((hu + 750) / 250).clamp(-1, 1)], dim=1)
+    return torch.stack([(hu + 400).div_(600).clamp_(-1, 1.5), (hu + 750).div_(250).clamp_(-1, 1)], dim=1)
 
 
 def _convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Conv3d:

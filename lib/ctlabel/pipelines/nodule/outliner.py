@@ -11,6 +11,7 @@ from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.morphology import dilate
 from ctlabel.networks.runtime import infer
 from ctlabel.networks.weights import Weights
+from ctlabel.parallel import side_by_side
 from ctlabel.pipelines.common.cubes import Cube
 from ctlabel.pipelines.nodule.networks import unet, windows
 
@@ -95,8 +96,7 @@ class _Search:
         """Each voxel's chance of being the nodule."""
         clicks = click_channels(cube, self.clicks_mm, self.background_mm)
         seen = torch.cat([windows(cube.cut(self.hu, self.spacing_mm)[None]), clicks[None]], dim=1)
-        answers = infer(self.network, torch.cat([seen.flip(axes) for axes in mirrors])).sigmoid()
-        restored = [one[None].flip(axes) for one, axes in zip(answers, mirrors, strict=True)]
+        restored = side_by_side(lambda axes: infer(self.network, seen.flip(axes)).sigmoid().flip(axes), mirrors)
         return torch.cat(restored).mean(dim=0)[0].numpy()
 
     def settle(self, cube: Cube) -> tuple[Cube, float]:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
 from ctlabel.errors import Refusal
+from ctlabel.imaging.filtering import blur_along_z
 from ctlabel.imaging.grid import Grid, bounding_box
 from ctlabel.imaging.hounsfield import AIR_HU
 from ctlabel.imaging.morphology import closing
@@ -34,11 +34,11 @@ def lung_region(volume: Volume, lungs: np.ndarray) -> Region:
     grid = straight_grid(source, 1.0)
     hu = to_common_thickness(resample(volume.hu[box], source, grid, outside=AIR_HU), source.spacing_mm[2])
     coarse = straight_grid(source, 2.0)
-    closed = closing(resample(lungs[box].view(np.uint8), source, coarse) > 0.5, WALL_DENT_MM, 2.0)
-    return Region(grid, hu.astype(np.int16), resample(closed.view(np.uint8), coarse, grid) > 0.5)
+    closed = closing(resample(lungs[box].view(np.uint8), source, coarse, above=0.5), WALL_DENT_MM, 2.0)
+    return Region(grid, hu.astype(np.int16), resample(closed.view(np.uint8), coarse, grid, above=0.5))
 
 
 def to_common_thickness(array_1mm: np.ndarray, slice_mm: float) -> np.ndarray:
     """Vessels in thin slices look unlike any that the screen was trained on, so thin slices are made thicker."""
     missing = BLUR_Z_MM**2 - (slice_mm / 2) ** 2
-    return ndimage.gaussian_filter1d(array_1mm, np.sqrt(missing), axis=0, truncate=3) if missing > 0.1 else array_1mm
+    return blur_along_z(array_1mm, np.sqrt(missing), truncate=3) if missing > 0.1 else array_1mm

@@ -1,15 +1,18 @@
 """Scoring candidates with the screen, and training it on blended nodules against the candidates it finds hardest."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 import torch
+from scipy.special import expit, logit
 from torch.nn import functional
 
 from ctlabel.networks.runtime import forward, infer
 from ctlabel.networks.training import Budget, adam, train_network
 from ctlabel.networks.weights import Weights
-from ctlabel.pipelines.common.cubes import Cube, random_turn
+from ctlabel.parallel import in_parts, side_by_side
+from ctlabel.pipelines.common.cubes import Cube, cut_straight, random_turn
 from ctlabel.pipelines.common.pipeline import Example
 from ctlabel.pipelines.nodule.blending import choose_site, room_for_nodule, vary_values
 from ctlabel.pipelines.nodule.examples import MASK, TIGHT, WIDE, equivalent_diameter
@@ -21,19 +24,49 @@ POSITIVES, NEGATIVES = 16, 32
 IN_PLACE_SHARE = 0.35  # of the positives, once there are enough nodules in their own scans
 EASY_NEGATIVE_WEIGHT = 0.01
 DECOY_SHARE = 0.1
+VIEWS, CUBES_AT_ONCE = 8, 48
+VIEW_SPREAD = 3.5  # how far one view's logit may lie under the mean of all
 
 
-def screen_logits(hu: np.ndarray, candidates: np.ndarray, weights: Weights, *, views: int = 1) -> np.ndarray:
-    """The mean over `views` turns of each row of (z, y, x, diameter)."""
+def screen_logits(hu: np.ndarray, candidates: np.ndarray, weights: Weights, view: int = 0) -> np.ndarray:
+    """Score each row of (z, y, x, diameter) from one of `VIEWS` angles. The first is along the scan's own axes."""
     network = weights.network("screen", lambda: Screen(CHANNELS))
+    steps, logits = np.array([_step_for(mm) for mm in candidates[:, 3]]), np.empty(len(candidates), np.float32)
+
+    def score(rows: np.ndarray) -> None:
+        if view:
+            turned = (Cube(candidates[row, :3], steps[row], SIDE, _turns()[view]) for row in rows)
+            cubes = torch.stack([cube.cut(hu, 1.0) for cube in turned])
+        else:
+            cubes = cut_straight(hu, 1.0, candidates[rows, :3], steps[rows[0]], SIDE)
+        logits[rows] = infer(network, _inputs(cubes, steps[rows].tolist()))[:, 0]
+
+    alike = [np.arange(len(steps))] if view else [np.flatnonzero(steps == step) for step in np.unique(steps)]
+    side_by_side(score, [rows[some] for rows in alike for some in in_parts(len(rows), CUBES_AT_ONCE)])
+    return logits
+
+
+def screen_chances(
+    hu: np.ndarray, candidates: np.ndarray, weights: Weights, *, first_bar: float = 0, bar: float = 0
+) -> np.ndarray:
+    """Return each candidate's chance of being a nodule, from its mean score over all the views.
+
+    It is 0 if the first view gives no more than `first_bar`, or if the views so far leave `bar` out of reach.
+    """
+    rows, totals = np.arange(len(candidates)), np.zeros(len(candidates))
+    for seen in range(1, VIEWS + 1):
+        totals[rows] += screen_logits(hu, candidates[rows], weights, seen - 1)
+        rows = rows[totals[rows] > logit(first_bar)] if seen == 1 else rows
+        rows = rows[totals[rows] / seen + VIEW_SPREAD * np.sqrt(1 / seen - 1 / VIEWS) >= logit(bar)]
+    chances = np.zeros(len(candidates))
+    chances[rows] = expit(totals[rows] / VIEWS)
+    return chances
+
+
+@cache
+def _turns() -> list[np.ndarray]:
     rng = np.random.default_rng(0)
-    turns = [np.eye(3), *(random_turn(rng, stretch=0) for _ in range(views - 1))]
-    cubes = [Cube(row[:3], _step_for(row[3]), SIDE, turn) for row in candidates for turn in turns]
-    logits = [torch.empty(0, 1)]
-    for start in range(0, len(cubes), 64):
-        some = cubes[start : start + 64]
-        logits.append(infer(network, _inputs(torch.stack([cube.cut(hu, 1.0) for cube in some]), some)))
-    return torch.cat(logits).view(-1, views).mean(dim=1).numpy()
+    return [np.eye(3), *(random_turn(rng, stretch=0) for _ in range(VIEWS - 1))]
 
 
 def fit_screen(
@@ -61,7 +94,8 @@ def fit_screen(
                 drawn.append((scan, row))
                 views.append(_negative(hu, rows[row], nodules, rng))
         hu_views, cubes = zip(*views, strict=True)
-        logits = forward(network, _inputs(vary_values(torch.stack(hu_views), rng, max_noise_hu=35), cubes))[:, 0]
+        varied = vary_values(torch.stack(hu_views), rng, max_noise_hu=35)
+        logits = forward(network, _inputs(varied, [float(cube.step_mm) for cube in cubes]))[:, 0]
         for (scan, row), chance_of_nodule in zip(drawn, logits[POSITIVES:].sigmoid().tolist(), strict=True):
             hardness[scan][row] = max(chance_of_nodule, 0.4 * hardness[scan][row])
         target = (torch.arange(len(logits), device=logits.device) < POSITIVES).float()
@@ -74,8 +108,8 @@ def _step_for(diameter_mm: float) -> float:
     return float(np.clip(0.55 + diameter_mm / 12, 0.9, 8))
 
 
-def _inputs(hu: torch.Tensor, cubes: Sequence[Cube]) -> torch.Tensor:
-    scale = torch.tensor([min(cube.step_mm, 3.0) for cube in cubes]).log().view(-1, 1, 1, 1, 1)
+def _inputs(hu: torch.Tensor, steps_mm: Sequence[float]) -> torch.Tensor:
+    scale = torch.tensor(steps_mm).clamp(max=3).log().view(-1, 1, 1, 1, 1)
     return torch.cat([windows(hu), scale.expand(-1, 1, *hu.shape[1:])], dim=1)
 
 

@@ -30,9 +30,9 @@ def solid_tissue(volume: Volume, lungs: np.ndarray, organs: Sequence[np.ndarray]
     source = volume.grid.cropped(box)
     grid = straight_grid(source, SPACING_MM)
     hu = resample(volume.hu[box], source, grid, outside=AIR_HU)
-    inside = resample(lungs[box].view(np.uint8), source, grid) > 0.5
+    inside = resample(lungs[box].view(np.uint8), source, grid, above=0.5)
     for organ in organs:
-        inside &= ~dilate(resample(organ[box].view(np.uint8), source, grid) > 0.5, ORGAN_WALL_MM, SPACING_MM)
+        inside &= ~dilate(resample(organ[box].view(np.uint8), source, grid, above=0.5), ORGAN_WALL_MM, SPACING_MM)
     cores, outlines = Mask.of(opening(inside & (hu > SOLID_HU), CORE_RADIUS_MM, SPACING_MM)).pieces(), []
     for core in cores:
         if core.count * grid.voxel_ml >= MIN_CORE_ML:

@@ -35,10 +35,10 @@ def carry(stack: Stack, keys: Sequence[Mask], present: Mask, span: slice | None 
         share, at = resample(plane.view(np.uint8), _flat(source), _flat(grid))[0], round(height(number))
         outlines[at] = outlines.get(at, False) | (share >= 0.5 * share.max())
     before = present.within(box)
-    old = resample(before.view(np.uint8), source, grid) > 0.5 if present else np.zeros(grid.shape, bool)
+    old = resample(before.view(np.uint8), source, grid, above=0.5) if present else np.zeros(grid.shape, bool)
     ends = (height(span.start - 0.7), height(span.stop - 0.3)) if span else None
     field = Interpolation(resample(stack.hu, stack.grid, grid), grid.spacing_kji, outlines, old, ends).field()
-    after = resample(field, grid, source) > 0
+    after = resample(field, grid, source, above=0)
     if present:
         changed = ndimage.maximum_filter((field > 0) != old, (1, 3, 3))
         np.copyto(after, before, where=resample(changed.view(np.uint8), grid, source) <= 0.25)

@@ -42,7 +42,7 @@ def pushed(volume: Volume, stroke: Mask, segment: Mask, gap: float, *, adding: b
     marked = resample(stroke.within(box).view(np.uint8), source, grid)
     marked, right = (
         marked >= 0.3 * marked.max(),
-        (resample(segment.within(box).view(np.uint8), source, grid) > 0.5) == adding,
+        (resample(segment.within(box).view(np.uint8), source, grid, above=0.5)) == adding,
     )
     to_stroke = ndimage.distance_transform_edt(~marked, grid.spacing_kji)
     field = BALL_MM - to_stroke
@@ -53,7 +53,7 @@ def pushed(volume: Volume, stroke: Mask, segment: Mask, gap: float, *, adding: b
         )
     hu = ndimage.gaussian_filter(resample(volume.hu, volume.grid, grid), 1.5 / grid.spacing_kji)
     alike = ndimage.gaussian_filter(is_like(hu, hu[marked], loosely=True).astype(np.float32), 1)
-    change = resample(np.minimum(field, 6 * (alike - 0.4)), grid, source) > 0
+    change = resample(np.minimum(field, 6 * (alike - 0.4)), grid, source, above=0)
     seeds = stroke.within(box)
     return Mask.of(connected_to(change & (segment.within(box) != adding) | seeds, seeds), box)
 

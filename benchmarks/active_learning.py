@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from scipy.spatial.distance import cdist
 
-from benchmarks.clicking import crop_dice
 from ctlabel.learning.selection import most_informative
 from ctlabel.networks.training import Budget
 from ctlabel.networks.weights import Weights, warm_start
@@ -18,7 +17,9 @@ from ctlabel.pipelines.common.pipeline import Example
 from ctlabel.pipelines.nodule.networks import unet
 from ctlabel.pipelines.nodule.outliner import CHANNELS, outline
 from ctlabel.pipelines.nodule.outliner_fitting import fit_outliner
-from recipes.nodule_data import crop_examples, crops, outliner_lungs
+from public_data.nodules import crops
+from recipes.nodule_data import crop_examples, outliner_lungs
+from tests.support.clicking import crop_dice
 
 FIRST, MORE, FEWER = 6, (20, 48), (14, 33)
 SEEDS = range(5)

@@ -19,8 +19,9 @@ from ctlabel.pipelines.coronary.network import vessel_chances
 from ctlabel.pipelines.coronary.pipeline import CoronaryLearner, segment_arteries
 from ctlabel.pipelines.coronary.region import heart_region
 from ctlabel.pipelines.coronary.tuning import CHOICES
+from public_data.scans import DATA
 from recipes.cta_data import FIRST_TEST_SEED, cta
-from recipes.public_data import DATA, WORK
+from recipes.folders import WORK
 
 CASES = 8
 SPACING_MM = (0.6, 0.6, 0.65)

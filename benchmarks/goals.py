@@ -1,27 +1,24 @@
 """The speed goals over the real chests: each time as a multiple of lungmask's on that scan, with its memory.
 
-lungmask works slice by slice at a fixed size, so it is timed on 32 slices of each scan, and scaled to the whole.
+With ONEDNN_MAX_CPU_ISA=AVX2 and ATEN_CPU_CAPABILITY=avx2, both run as on a CPU without bfloat16 or AVX-512.
 """
 
 import os
-import subprocess
-import sys
 import tempfile
-import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import psutil
+import SimpleITK as sitk
 
 import ctlabel
-from benchmarks.speed import lungmask_seconds
-from benchmarks.timing import peak_gb, seconds_of
+from benchmarks.lungmask_peer import lungmask_seconds
+from benchmarks.timing import command_cost, peak_gb, seconds_of
 from ctlabel.imaging.reading import read_volume
-from recipes.public_data import CHEST_PATIENTS, DATA, chest_scan
+from public_data.scans import CHEST_PATIENTS, DATA, chest_scan
 from tests.support.scans import write
-
-PEER_SLICES = 32
 
 
 def warm(model: str, scan: Path) -> tuple[float, float]:
@@ -31,17 +28,23 @@ def warm(model: str, scan: Path) -> tuple[float, float]:
     return seconds[0], peak - before
 
 
-def new_process(scan: Path) -> tuple[float, float]:
+def new_process(scan: Path, model: str = "lung") -> tuple[float, float]:
     """Return the command's seconds, and all of its memory."""
-    command = [Path(sys.executable).with_name("ctlabel"), "predict", "lung", scan, "-o", scan.with_name("out.nii.gz")]
-    process, peak = psutil.Popen(command, stdout=subprocess.DEVNULL), list[float]()
+    with tempfile.TemporaryDirectory() as folder:
+        return command_cost("predict", model, scan, "-o", Path(folder, "out.nii.gz"))
 
-    def wait() -> None:
-        while process.poll() is None:
-            peak.append(process.memory_info().rss / 1e9)
-            time.sleep(0.02)
 
-    return seconds_of(wait), max(peak)
+def at_once_and_at_length(folder: Path) -> None:
+    """Run two jobs at once, and one on ten times the slices, each a tenth as thick."""
+    volume = chest_scan(CHEST_PATIENTS[0])
+    scan = write(volume, folder / "scan.nii.gz")
+    thin = write(sitk.Expand(volume.image(), [1, 1, 10], sitk.sitkLinear), folder / "thin.nii.gz")
+    for model in ("lung", "chest"):
+        alone, ten = new_process(scan, model), new_process(thin, model)
+        with ThreadPoolExecutor(2) as pool:
+            together = max(seconds for seconds, _ in pool.map(new_process, [scan, scan], [model, model]))
+        print(f"predict {model}: {alone[0]:.1f} s, {alone[1]:.2f} GB; two at once take {together / alone[0]:.2f} times")
+        print(f"  ten times the slices: {ten[0] / alone[0]:.1f} times the seconds, {ten[1] / alone[1]:.1f} the memory")
 
 
 def main(folder: Path) -> None:
@@ -51,7 +54,7 @@ def main(folder: Path) -> None:
         image, scan = volume.image(), write(volume, folder / "scan.nii.gz")
         if not number:
             ctlabel.predict("chest", scan)
-        peer = lungmask_seconds(image[:, :, :PEER_SLICES], folder) * image.GetDepth() / PEER_SLICES
+        peer = lungmask_seconds(image, folder)
         for name, (seconds, memory) in (
             ("lung, warm", warm("lung", scan)),
             ("chest, warm", warm("chest", scan)),
@@ -61,6 +64,7 @@ def main(folder: Path) -> None:
         print(volume.hu.shape, f"lungmask {peer:.0f} s", [np.round(row[-1], 1) for row in rows.values()], flush=True)
     for name, row in rows.items():
         print("| {} | {:.1f} s | {:.0f} times | {:.2f} GB |".format(name, *np.median(row, axis=0)))
+    at_once_and_at_length(folder)
 
 
 if __name__ == "__main__":

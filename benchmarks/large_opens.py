@@ -19,7 +19,7 @@ from ctlabel.imaging.grid import Grid
 from ctlabel.imaging.reading import read_volume
 from ctlabel.imaging.volume import Volume
 from ctlabel.imaging.writing import write_image
-from recipes.public_data import REFERENCE_SERIES
+from public_data.scans import REFERENCE_SERIES
 from tests.support.servers import Server
 
 CLIENTS, SLICES = 10, 1500

@@ -12,8 +12,8 @@ from ctlabel.pipelines.lung.classical import Thresholded, threshold, threshold_o
 from ctlabel.pipelines.lung.pipeline import LungLearner
 from ctlabel.pipelines.lung.refinement import merge, run_unet
 from ctlabel.synthetic.lung_disease import KINDS, DiseasedChest
+from public_data.scans import chest_scan
 from recipes.lung import HELD_OUT
-from recipes.public_data import chest_scan
 
 
 @dataclass(frozen=True)

@@ -29,11 +29,11 @@ from ctlabel.pipelines.lymph_node.pipeline import MIN_CONFIDENCE, LymphNode
 from ctlabel.pipelines.lymph_node.search import ORGANS, search_of
 from ctlabel.pipelines.mediastinum.pipeline import MediastinumLearner
 from ctlabel.synthetic.nodes import short_axis_mm
+from public_data.scans import CHEST_PATIENTS, DATA, chest_scan, upright_labels
 from recipes.lung import HELD_OUT
 from recipes.lymph_nodes import trained
 from recipes.organ_masks import labelled_scan
 from recipes.organs import only, without_held_out
-from recipes.public_data import CHEST_PATIENTS, DATA, chest_scan, upright_labels
 from tests.support.nodes import literal_response
 
 COPIES, SHAM_COPIES, NODES_A_COPY = 10, 2, 5

@@ -4,10 +4,11 @@ import numpy as np
 from scipy import ndimage
 
 import ctlabel
-from benchmarks.annotator import dice_of
 from ctlabel.imaging.mask import EMPTY, Mask
 from ctlabel.imaging.volume import Volume
-from recipes.public_data import CHEST_PATIENTS, DATA, WORK, chest_scan, upright_labels
+from public_data.scans import CHEST_PATIENTS, DATA, chest_scan, upright_labels
+from recipes.folders import WORK
+from tests.support.annotator import dice_of
 
 
 def deepest_point(tumour: Mask, volume: Volume) -> list[int]:

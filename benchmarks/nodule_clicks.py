@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from benchmarks.clicking import click_dice, crop_dice
 from ctlabel.imaging.mask import Mask
 from ctlabel.metrics.confidence import mean_over_patients
 from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.nodule.findings import solidity
 from ctlabel.pipelines.nodule.learner import NoduleLearner
-from recipes.nodule_data import crops, scan_nodules
-from recipes.public_data import CHEST_PATIENTS, chest_scan
+from public_data.nodules import crops, scan_nodules
+from public_data.scans import CHEST_PATIENTS, chest_scan
+from tests.support.clicking import click_dice, crop_dice
 
 CLICKS_IN_WHOLE_SCANS = 5
 

@@ -17,9 +17,9 @@ from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.pipeline import Case
 from ctlabel.pipelines.nodule.learner import MIN_CONFIDENCE, NoduleLearner
 from ctlabel.reports.evaluation import write_froc_plot
+from public_data.nodules import Crop, crops, scan_nodules
+from public_data.scans import CHEST_PATIENTS, REPOSITORY, chest_scan
 from recipes.nodule import trained_screen
-from recipes.nodule_data import Crop, crops, scan_nodules
-from recipes.public_data import CHEST_PATIENTS, REPOSITORY, chest_scan
 
 FOLDS = (CHEST_PATIENTS[0::3], CHEST_PATIENTS[1::3], CHEST_PATIENTS[2::3])
 FOLD_STEPS = 3000

@@ -4,13 +4,14 @@ import time
 
 import torch
 
-from benchmarks.clicking import crop_dice
 from ctlabel.networks.training import Budget
 from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.nodule.networks import ARCHITECTURES, unet
 from ctlabel.pipelines.nodule.outliner import CHANNELS
 from ctlabel.pipelines.nodule.outliner_fitting import fit_outliner
-from recipes.nodule_data import crop_examples, crops, outliner_lungs
+from public_data.nodules import crops
+from recipes.nodule_data import crop_examples, outliner_lungs
+from tests.support.clicking import crop_dice
 
 WIDTH = 8
 STEPS = 600

@@ -12,7 +12,8 @@ from ctlabel.imaging.reading import read_volume
 from ctlabel.store.pacs.outbox import waiting
 from ctlabel.store.site import Site
 from ctlabel.synthetic.samples import write_samples
-from recipes.public_data import REFERENCE_SERIES, REPOSITORY, WORK
+from public_data.scans import REFERENCE_SERIES, REPOSITORY
+from recipes.folders import WORK
 from tests.support.browser import Ohif, chromium
 from tests.support.pacs import read_with_dcmqi
 from tests.support.servers import Server, wait_for

@@ -12,12 +12,12 @@ from ctlabel.pipelines.heart.pipeline import HeartLearner, find_heart
 from ctlabel.pipelines.heart.profiles import Pyramid
 from ctlabel.pipelines.liver.pipeline import LiverLearner
 from ctlabel.pipelines.mediastinum.pipeline import MediastinumLearner
+from public_data.scans import CHEST_PATIENTS, DATA, upright_labels
 from recipes.cta_data import FIRST_TEST_SEED, cta
 from recipes.heart import built_from
 from recipes.lung import HELD_OUT
 from recipes.organ_masks import labelled_scan
 from recipes.organs import only, without_held_out
-from recipes.public_data import CHEST_PATIENTS, DATA, upright_labels
 
 DISPLACED_MM = 20
 

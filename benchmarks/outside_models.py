@@ -18,7 +18,7 @@ from ctlabel.imaging.reading import read_volume
 from ctlabel.learning.runs import Runs
 from ctlabel.metrics.overlap import dice
 from ctlabel.store.site import Site
-from recipes.public_data import CHEST_PATIENTS, DATA, REPOSITORY, chest_scan, upright_labels
+from public_data.scans import CHEST_PATIENTS, DATA, REPOSITORY, chest_scan, upright_labels
 from tests.support.scans import array, write
 from tests.support.servers import Server, Slicer
 

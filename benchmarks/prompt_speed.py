@@ -20,7 +20,7 @@ from ctlabel.imaging.reading import read_volume
 from ctlabel.imaging.resampling import resample
 from ctlabel.pipelines.prompt.outliners import Sam
 from ctlabel.pipelines.prompt.sam_weights import weights_path
-from recipes.public_data import REFERENCE_SERIES
+from public_data.scans import REFERENCE_SERIES
 from tests.support.servers import Server, Slicer, wait_for
 
 # On the reference scan's upright grid: a box is two corners, and a point has its side.

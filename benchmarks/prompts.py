@@ -19,7 +19,6 @@ from matplotlib.figure import Figure
 from monailabel.scribbles.infer import HistogramBasedGraphCut
 
 import ctlabel
-from benchmarks.annotator import dice_of, rounds
 from ctlabel.engine.registry import PROMPTER
 from ctlabel.imaging.grid import grown
 from ctlabel.imaging.mask import EMPTY, Mask, box_around
@@ -27,7 +26,8 @@ from ctlabel.imaging.reading import read_volume
 from ctlabel.imaging.volume import Volume
 from ctlabel.pipelines.common.prompts import Prompts
 from ctlabel.pipelines.prompt.shapes import signed_distance
-from recipes.public_data import DATA, REPOSITORY, upright_labels
+from public_data.scans import DATA, REPOSITORY, upright_labels
+from tests.support.annotator import dice_of, rounds
 
 PROMPTS = 10
 TITLES = {"tumour": "Lung tumour, from nothing", "heart": "Heart, correcting", "esophagus": "Oesophagus, correcting"}

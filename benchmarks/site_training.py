@@ -18,7 +18,8 @@ from ctlabel.imaging.mask import Mask
 from ctlabel.learning.versions import Versions
 from ctlabel.metrics.overlap import dice
 from ctlabel.store.site import Site
-from recipes.public_data import DATA, WORK, upright_labels
+from public_data.scans import DATA, upright_labels
+from recipes.folders import WORK
 
 LABELLED = {"spinal_cord": ("spinal_cord",), "mediastinum": ("heart", "esophagus")}
 PATIENTS = DATA / "scoring-only"

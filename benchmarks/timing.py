@@ -1,8 +1,11 @@
 """What the timed benchmarks share."""
 
+import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import psutil
 
@@ -29,3 +32,15 @@ def peak_gb(work: Callable[[], object], pid: int) -> float:
     finally:
         done.set()
     return peak / 1e9
+
+
+def command_cost(*arguments: object) -> tuple[float, float]:
+    """Run a ctlabel command, and return its seconds and its peak memory in GB."""
+    command = [Path(sys.executable).with_name("ctlabel"), *map(str, arguments)]
+    process, peak, started = psutil.Popen(command, stdout=subprocess.DEVNULL), 0, time.perf_counter()
+    while process.poll() is None:
+        peak = max(peak, process.memory_info().rss)
+        time.sleep(0.02)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return time.perf_counter() - started, peak / 1e9

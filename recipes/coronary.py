@@ -18,9 +18,10 @@ from ctlabel.pipelines.coronary.network import coronary_example
 from ctlabel.pipelines.coronary.pipeline import CoronaryLearner
 from ctlabel.pipelines.coronary.region import heart_region
 from ctlabel.synthetic.real_heart import RealHeart
+from public_data.scans import CHEST_PATIENTS, chest_scan
 from recipes.cta_data import cta
+from recipes.folders import WORK
 from recipes.organ_masks import labelled_scan
-from recipes.public_data import CHEST_PATIENTS, WORK, chest_scan
 
 CASES, ROUND_STEPS = 48, (4000, 2400, 3500)
 REAL_HEARTS, TREES_A_HEART = [patient for patient in CHEST_PATIENTS if patient != "LIDC-IDRI-0002"], 6  # it is plain

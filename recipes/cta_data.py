@@ -10,8 +10,9 @@ from ctlabel.imaging.resampling import resample, straight_grid
 from ctlabel.networks.stored_examples import stored_examples
 from ctlabel.pipelines.lung.classical import threshold
 from ctlabel.synthetic.cta import Cta, synthetic_cta
+from public_data.scans import chest_scan
+from recipes.folders import WORK
 from recipes.lung import HELD_OUT, TRAINING
-from recipes.public_data import WORK, chest_scan
 
 BLOCK_MM = np.array([80, 70, 45])
 FIRST_TEST_SEED = 1000

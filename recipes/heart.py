@@ -11,9 +11,10 @@ from ctlabel.pipelines.common.pipeline import Example
 from ctlabel.pipelines.heart.fitting import as_weights, fit_model, heart_example
 from ctlabel.pipelines.heart.search import ActiveShapeModel
 from ctlabel.synthetic.chest import synthetic_chest
+from public_data.scans import CHEST_PATIENTS
 from recipes.cta_data import cta
+from recipes.folders import PIPELINE_FOLDER, WORK
 from recipes.organ_masks import labelled_scan
-from recipes.public_data import CHEST_PATIENTS, PIPELINE_FOLDER, WORK
 
 REAL_WEIGHT = 3
 

@@ -21,7 +21,8 @@ from ctlabel.pipelines.lung.examples import diseased_example, labelled_example
 from ctlabel.pipelines.lung.fitting import fit_unet
 from ctlabel.pipelines.lung.slices import Design
 from ctlabel.synthetic.chest import synthetic_chest
-from recipes.public_data import CHEST_PATIENTS, DATA, PIPELINE_FOLDER, WORK, chest_scan
+from public_data.scans import CHEST_PATIENTS, DATA, chest_scan
+from recipes.folders import PIPELINE_FOLDER, WORK
 
 HELD_OUT = ("LIDC-IDRI-0005", "LIDC-IDRI-0008")
 TRAINING = tuple(patient for patient in CHEST_PATIENTS if patient not in HELD_OUT)

@@ -26,10 +26,10 @@ from ctlabel.pipelines.lymph_node.region import ESOPHAGUS
 from ctlabel.pipelines.lymph_node.search import Search, search_of
 from ctlabel.synthetic.chest import synthetic_chest
 from ctlabel.synthetic.nodes import near_airway
+from recipes.folders import PIPELINE_FOLDER, WORK
 from recipes.lung import TRAINING
 from recipes.organ_masks import diseased_part, labelled_scan
 from recipes.organs import without_held_out
-from recipes.public_data import PIPELINE_FOLDER, WORK
 
 COPIES, TISSUE_POINTS, VIEW_STEPS, OUTLINER_STEPS = 32, 400, 10000, 6000
 NODE_HU = (-5, 100)

@@ -15,10 +15,11 @@ from ctlabel.pipelines.nodule import outliner, screening
 from ctlabel.pipelines.nodule.mass_fitting import fit_masses
 from ctlabel.pipelines.nodule.networks import Screen, unet
 from ctlabel.pipelines.nodule.outliner_fitting import fit_outliner
+from public_data.scans import CHEST_PATIENTS, REPOSITORY
+from recipes.folders import WORK
 from recipes.nodule_data import crop_examples, mass_scan, outliner_lungs, scan_example
 from recipes.organ_masks import GUIDES
 from recipes.organs import without_held_out
-from recipes.public_data import CHEST_PATIENTS, REPOSITORY, WORK
 
 SETTINGS = {"architecture": "plain", "width": 8, "detector": "candidates"}
 OUTLINER_STEPS = 4000

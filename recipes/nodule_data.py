@@ -1,9 +1,6 @@
 """The LIDC crops and whole scans as nodule examples, split by patient."""
 
-import csv
-import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -16,54 +13,21 @@ from ctlabel.pipelines.common.pipeline import Example, Truth
 from ctlabel.pipelines.lung.classical import threshold, to_scan_grid
 from ctlabel.pipelines.nodule.examples import lung_example, nodule_example
 from ctlabel.pipelines.nodule.mass_fitting import mass_example
+from public_data.nodules import crops, scan_nodules
+from public_data.scans import CHEST_PATIENTS, DATA, chest_scan
+from recipes.folders import WORK
 from recipes.organ_masks import diseased_part, labelled_scan
-from recipes.public_data import CHEST_PATIENTS, DATA, WORK, chest_scan, upright_labels
-
-
-@dataclass(frozen=True)
-class Crop:
-    name: str
-    patient: str
-    diameter_mm: float
-    ground_glass: bool
-
-    @property
-    def role(self) -> str:
-        """A fifth of the patients are for testing, and so are the seven with whole scans; a tenth are for tuning."""
-        draw = int(hashlib.sha256(self.patient.encode()).hexdigest(), 16) % 10
-        return "test" if draw < 2 or self.patient in CHEST_PATIENTS else "tuning" if draw == 2 else "training"
-
-    def load(self) -> tuple[Volume, np.ndarray]:
-        volume = read_volume(DATA / "nodule-crops" / "images" / f"{self.name}.nii.gz")
-        return volume, upright_labels(DATA / "nodule-crops" / "masks" / f"{self.name}.nii.gz", volume) > 0
-
-    def example(self) -> Example:
-        volume, mask = self.load()
-        return nodule_example(volume.hu, mask, volume.grid.spacing_kji)
-
-
-def crops(*roles: str) -> list[Crop]:
-    with (DATA / "nodule-crops" / "nodules.csv").open(encoding="utf-8", newline="") as table:
-        every = [
-            Crop(row["case"], row["patient_id"], float(row["diameter_mm"]), _mean(row["texture"]) <= 2)
-            for row in csv.DictReader(table)
-        ]
-    return [crop for crop in every if crop.role in roles]
 
 
 @cache
 def crop_examples(role: str) -> list[Example]:
-    stored = stored_examples(WORK / "nodule-crops" / role, lambda: (crop.example() for crop in crops(role)))
+    def make() -> Iterator[Example]:
+        for crop in crops(role):
+            volume, mask = crop.load()
+            yield nodule_example(volume.hu, mask, volume.grid.spacing_kji)
+
+    stored = stored_examples(WORK / "nodule-crops" / role, make)
     return [{name: np.array(array) for name, array in example.items()} for example in stored]
-
-
-def scan_nodules(patient: str, volume: Volume) -> tuple[np.ndarray, list[int]]:
-    """One value for each nodule, and the values that three or more readers outlined."""
-    with (DATA / "lidc" / "nodules.csv").open(encoding="utf-8", newline="") as table:
-        agreed = [
-            int(r["nodule_id"]) for r in csv.DictReader(table) if r["case"] == patient and int(r["n_readers"]) >= 3
-        ]
-    return upright_labels(DATA / "lidc" / "nodule_ids" / f"{patient}.nii.gz", volume), agreed
 
 
 @cache
@@ -106,7 +70,3 @@ def mass_scan(name: str) -> Example:
 def _lungs(volume: Volume) -> np.ndarray:
     thresholded = threshold(volume)
     return to_scan_grid(thresholded.lungs, thresholded.grid, volume) > 0
-
-
-def _mean(ratings: str) -> float:
-    return float(np.mean([int(rating) for rating in ratings.split(";")]))

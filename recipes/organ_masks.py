@@ -25,7 +25,8 @@ from ctlabel.imaging.volume import Volume
 from ctlabel.networks.stored_examples import stored_examples
 from ctlabel.pipelines.lung.classical import threshold
 from ctlabel.synthetic.shapes import Space
-from recipes.public_data import CHEST_PATIENTS, DATA, WORK, chest_scan
+from public_data.scans import CHEST_PATIENTS, DATA, chest_scan
+from recipes.folders import WORK
 
 ORGANS = ("heart", "aorta", "trachea", "esophagus", "liver")
 GUIDES = tomllib.loads(Path(__file__).with_name("organ_guides.toml").read_text(encoding="utf-8"))

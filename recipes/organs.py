@@ -22,9 +22,10 @@ from ctlabel.pipelines.common.organ_variations import vary_organs
 from ctlabel.pipelines.common.pipeline import Example, Truth
 from ctlabel.pipelines.common.segmentation import TUNING_PATCH
 from ctlabel.synthetic.chest import synthetic_chest
+from public_data.scans import CHEST_PATIENTS
+from recipes.folders import PIPELINE_FOLDER, WORK
 from recipes.lung import HELD_OUT
 from recipes.organ_masks import GUIDES, ORGANS, labelled_scan
-from recipes.public_data import CHEST_PATIENTS, PIPELINE_FOLDER, WORK
 
 STEPS, LAST_STEPS, LAST_RATE = 7000, 7000, 3e-3
 MODELS = {"mediastinum": ORGANS[:4], "liver": ORGANS[4:]}

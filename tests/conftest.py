@@ -6,7 +6,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # before torch is imported; the process
 import pytest
 from hypothesis import HealthCheck, settings
 
-from recipes.public_data import DATA
+from public_data.scans import DATA
 from tests.support.needs import require
 from tests.support.scans import small_scan, write
 

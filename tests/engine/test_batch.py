@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 import ctlabel
-from benchmarks.batch import run_with_a_kill, write_scans
 from ctlabel.engine.batch import plan_batch, run_batch
 from ctlabel.engine.batch_job import label_scan
 from ctlabel.engine.registry import PIPELINES
 from ctlabel.learning.versions import Versions, load_weights
 from ctlabel.store.site import Site
+from tests.support.batches import run_with_a_kill, write_scans
 from tests.support.scans import array, chest, small_scan, write
 from tests.support.servers import free_port
 

@@ -13,7 +13,7 @@ from ctlabel.imaging.dicom_ct import dicom_slices, write_slices
 from ctlabel.imaging.grid import Grid
 from ctlabel.imaging.reading import read_volume
 from ctlabel.imaging.volume import volume_from_image
-from recipes.public_data import REFERENCE_SERIES
+from public_data.scans import REFERENCE_SERIES
 from tests.support.scans import ORIENTATIONS, array, reoriented, small_scan
 
 SCAN = small_scan()

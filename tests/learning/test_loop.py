@@ -8,13 +8,13 @@ import pytest
 import requests
 
 import ctlabel
-from benchmarks.learning_loop import both, follow_convention, with_main_bronchi
 from ctlabel.engine.registry import PIPELINES
 from ctlabel.imaging.mask import Mask
 from ctlabel.learning.runs import Runs
 from ctlabel.learning.splits import split_studies
 from ctlabel.learning.versions import Versions
 from ctlabel.store.site import Site
+from tests.support.conventions import both, follow_convention, with_main_bronchi
 from tests.support.scans import chest, small_scan, write
 from tests.support.servers import Server, in_process, wait_for
 

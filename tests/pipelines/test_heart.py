@@ -12,7 +12,7 @@ from ctlabel.pipelines.heart.landmarks import directions, landmarks_of, mask_of
 from ctlabel.pipelines.heart.pipeline import HeartLearner
 from ctlabel.pipelines.heart.profiles import Pyramid
 from ctlabel.pipelines.heart.shapes import ShapeModel
-from recipes.public_data import chest_scan
+from public_data.scans import chest_scan
 from tests.support.scans import angiogram, array, chest, labelled_site, reoriented, turned
 
 

@@ -12,8 +12,8 @@ from ctlabel.imaging.mask import separate
 from ctlabel.imaging.volume import volume_from_array
 from ctlabel.metrics.overlap import dice
 from ctlabel.pipelines.lung.transforms import threshold_lungs
-from recipes.nodule_data import scan_nodules
-from recipes.public_data import CHEST_PATIENTS, chest_scan
+from public_data.nodules import scan_nodules
+from public_data.scans import CHEST_PATIENTS, chest_scan
 from tests.support.scans import ORIENTATIONS, array, chest, reoriented, turned, write
 
 both_methods = pytest.mark.parametrize("method", ["classical", "network"])

@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ctlabel
-from benchmarks.clicking import crop_dice
 from ctlabel.engine.registry import PIPELINES
 from ctlabel.errors import Refusal
 from ctlabel.imaging.grid import Grid
@@ -26,8 +25,9 @@ from ctlabel.pipelines.nodule.solid_tissue import solid_tissue
 from ctlabel.pipelines.nodule.transforms import NoduleCandidatesd, ScaleLungsd
 from ctlabel.store.site import Site
 from ctlabel.synthetic.lung_disease import DiseasedChest
-from recipes.nodule_data import crops, scan_nodules
-from recipes.public_data import REFERENCE_SERIES, chest_scan
+from public_data.nodules import crops, scan_nodules
+from public_data.scans import REFERENCE_SERIES, chest_scan
+from tests.support.clicking import crop_dice
 from tests.support.scans import array, chest, reoriented, write
 from tests.support.servers import get_result, in_process, on_grid_of, put_label
 

@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ctlabel
-from benchmarks.annotator import dice_of, rounds
 from ctlabel.engine.registry import PROMPTER
 from ctlabel.errors import Damaged, Refusal
 from ctlabel.imaging.grid import Grid
@@ -20,7 +19,8 @@ from ctlabel.pipelines.common.prompts import Prompts
 from ctlabel.pipelines.prompt import sam_weights
 from ctlabel.pipelines.prompt.outliners import Fill
 from ctlabel.pipelines.prompt.prompting import follow
-from recipes.public_data import upright_labels
+from public_data.scans import upright_labels
+from tests.support.annotator import dice_of, rounds
 from tests.support.needs import require
 from tests.support.scans import array, chest, write
 

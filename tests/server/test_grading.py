@@ -5,7 +5,6 @@ import csv
 import numpy as np
 import pytest
 
-from benchmarks.liver_grade import write_cohort
 from ctlabel.engine.registry import PIPELINES
 from ctlabel.engine.training import carry_out, new_corrections
 from ctlabel.errors import Refusal
@@ -13,6 +12,7 @@ from ctlabel.learning.versions import Versions
 from ctlabel.store.lab_table import read_labs
 from ctlabel.store.site import Site
 from ctlabel.synthetic.liver import textured_liver
+from tests.support.liver_cohort import write_cohort
 from tests.support.scans import array, write
 from tests.support.servers import get_result, in_process
 

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from benchmarks.annotator import dice_of
 from ctlabel.imaging.mask import Mask
 from ctlabel.learning.planning import is_substantial
 from ctlabel.store.own_structures import add_structure
 from ctlabel.store.site import Site
 from tests.pipelines.test_prompt import BESIDE, FAR, GRID, MASS, SCAN, TUBE, ball, block, point, slab
+from tests.support.annotator import dice_of
 from tests.support.scans import array, write
 from tests.support.servers import Server, Slicer, on_grid_of
 

@@ -5,8 +5,8 @@ import pytest
 import requests
 import SimpleITK as sitk
 
-from benchmarks.kills import kill_during_saves
-from recipes.public_data import REFERENCE_SERIES
+from public_data.scans import REFERENCE_SERIES
+from tests.support.kills import kill_during_saves
 from tests.support.scans import array, chest, reoriented, write
 from tests.support.servers import Server, Slicer
 

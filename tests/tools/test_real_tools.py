@@ -8,7 +8,7 @@ import SimpleITK as sitk
 
 import ctlabel
 from ctlabel.metrics.overlap import dice
-from recipes.public_data import chest_scan
+from public_data.scans import chest_scan
 from tests.support.needs import require
 from tests.support.scans import array, chest, reoriented, write
 from tests.support.servers import REPOSITORY, Server, Slicer

@@ -1,6 +1,8 @@
 """Arguments and output that the commands share. Commands import the rest when they run, so that help is instant."""
 
+import gc
 import getpass
+import importlib
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -30,6 +32,16 @@ Model = Annotated[
 Options = Annotated[list[str] | None, typer.Option("--option", metavar="NAME=VALUE", help="A model's option.")]
 Approved = Annotated[bool, typer.Option("--approved", help="Use only labels that a reviewer has approved.")]
 Author = Annotated[str | None, typer.Option(help="Recorded with the revisions.", show_default="your login name")]
+
+
+def load_models() -> None:
+    """Import the engine, and PyTorch with it. Collecting garbage meanwhile would add a quarter, and free nothing."""
+    gc.disable()
+    try:
+        importlib.import_module("ctlabel.engine.api")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def say(text: str, *, error: bool = False) -> None:

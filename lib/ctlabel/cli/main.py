@@ -1,5 +1,7 @@
 """The command's entry point."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -41,6 +43,7 @@ app.command()(upkeep.check)
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python would walk through all of PyTorch's objects once more as it exits
     try:
         app()
     except Refusal as refusal:

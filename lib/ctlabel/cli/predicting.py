@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ctlabel.cli.common import Model, Options, parse_pairs, say, showing_progress
+from ctlabel.cli.common import Model, Options, load_models, parse_pairs, say, showing_progress
 from ctlabel.errors import Refusal
 
 
@@ -29,6 +29,7 @@ def predict(
     ] = None,
 ) -> None:
     """Run a model on one scan. The model `saved` gives its label as last submitted."""
+    load_models()
     from ctlabel.engine.api import predict as run
     from ctlabel.engine.result import is_markups, is_seg
     from ctlabel.imaging.image_files import read_image

@@ -84,7 +84,7 @@ def connected_to(mask: np.ndarray, seeds: np.ndarray) -> np.ndarray:
         is_touched = np.zeros(count + 1, bool)
         is_touched[parts[(seeds & mask)[box]]] = True
         touched = np.flatnonzero(is_touched)
-        connected[box] = parts == touched[0] if len(touched) == 1 else is_touched.take(parts)
+        connected[box] = parts == touched[0] if len(touched) == 1 else is_touched[parts]
     return connected
 
 

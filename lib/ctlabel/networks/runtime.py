@@ -41,7 +41,8 @@ def device() -> torch.device:
 def has_bfloat16() -> bool:
     if device().type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.cpu._is_avx512_bf16_supported())  # elsewhere it is emulated, and slower than float32
+    # Elsewhere it is emulated, and slower than float32. oneDNN can be told to leave the instructions alone.
+    return bool(torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
 def on_device(network: Network) -> Network:

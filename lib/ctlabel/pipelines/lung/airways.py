@@ -6,6 +6,7 @@ from scipy import ndimage
 
 from ctlabel.imaging.grid import bounding_box
 from ctlabel.imaging.morphology import components, connected_to, dilate, erode
+from ctlabel.parallel import side_by_side
 
 TRACHEA_AREA_MM2 = (30, 900)
 MIDLINE_REACH_MM = 45
@@ -39,9 +40,11 @@ def airway_mask(hu: np.ndarray, air: np.ndarray, body: np.ndarray, spacing_mm: n
 
 def _grow(hu: np.ndarray, seed: np.ndarray, neck_mm: float, spacing_mm: np.ndarray, voxel_ml: float) -> np.ndarray:
     tree, previous_ml = seed, 0.0
-    for threshold in LUMEN_THRESHOLDS_HU:
-        core = connected_to(erode(hu < threshold, neck_mm, spacing_mm), seed)
-        lumen = dilate(core, neck_mm, spacing_mm)
+
+    def lumen_under(threshold: int) -> np.ndarray:
+        return dilate(connected_to(erode(hu < threshold, neck_mm, spacing_mm), seed), neck_mm, spacing_mm)
+
+    for lumen in side_by_side(lumen_under, LUMEN_THRESHOLDS_HU):
         volume_ml = np.count_nonzero(lumen) * voxel_ml
         settled = previous_ml > 0.5 * np.count_nonzero(seed) * voxel_ml
         if volume_ml > MAX_TREE_ML or (settled and volume_ml > MAX_GROWTH * previous_ml + 15):

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from ctlabel.imaging.morphology import largest_component, opening
+from ctlabel.parallel import side_by_side
 
 TISSUE_HU = -400
 TABLE_SHELL_MM = 3.0  # opening by this radius detaches the table, blankets and leads
@@ -18,8 +19,12 @@ def body_mask(hu: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
     beyond_view = _beyond_view(hu)
     rim = cv2.dilate(beyond_view.view(np.uint8), np.ones((5, 5), np.uint8)).view(bool)
     rim[[0, -1]] = rim[:, [0, -1]] = True
-    for k in np.flatnonzero(tissue.any(axis=(1, 2))):
-        body[k] |= _enclosed(hu[k], tissue[k], beyond_view, rim)
+
+    def fill(levels: np.ndarray) -> None:
+        for k in levels:
+            body[k] |= _enclosed(hu[k], tissue[k], beyond_view, rim)
+
+    side_by_side(fill, np.array_split(np.flatnonzero(tissue.any(axis=(1, 2))), 4))
     return body
 
 

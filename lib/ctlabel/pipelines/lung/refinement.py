@@ -101,5 +101,5 @@ def _tidied(lungs: np.ndarray, side: int, thresholded: Thresholded) -> tuple[Mas
     if before.any():
         # An airway counts as aerated, or a site could not both leave out the hila and take in the main bronchi.
         is_kept[parts[lung & ((thresholded.lungs[box] > 0) | thresholded.airways[box])]] = True
-    kept = is_kept.take(parts)
+    kept = is_kept[parts]
     return Mask.of(lung & ~kept, box), Mask.of(fill_holes(kept) & ~before & ~thresholded.airways[box], box)

@@ -50,7 +50,7 @@ def lung_air(hu: np.ndarray, air: np.ndarray, body: np.ndarray, spacing_mm: np.n
             kept.append(part)
     is_lung = np.isin(np.arange(len(sizes)), kept)
     is_gas = ~is_lung & (sizes * np.prod(spacing_mm) / 1000 > MIN_PART_ML / 5)
-    kinds, in_plane = (is_lung + 2 * is_gas).astype(np.uint8).take(parts), (np.inf, *spacing_mm[1:])
+    kinds, in_plane = (is_lung + 2 * is_gas).astype(np.uint8)[parts], (np.inf, *spacing_mm[1:])
     cores = kinds == 1
     near, (under_skin, other_gas) = both(
         lambda: dilate(cores, 15, spacing_mm),

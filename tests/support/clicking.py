@@ -8,7 +8,7 @@ from ctlabel.imaging.volume import Volume
 from ctlabel.metrics.overlap import dice
 from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.nodule.clicks import outline_clicked
-from recipes.nodule_data import Crop
+from public_data.nodules import Crop
 
 
 def click_dice(volume: Volume, mask: np.ndarray, weights: Weights, seed: int) -> float:

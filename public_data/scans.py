@@ -1,4 +1,4 @@
-"""The public scans that the shipped weights are trained and measured on. docs/development.md gives their layout."""
+"""The public scans that the shipped weights are trained and measured on."""
 
 import os
 from pathlib import Path
@@ -11,8 +11,6 @@ from ctlabel.imaging.volume import Volume
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 DATA = Path(os.environ.get("CTLABEL_DATA", REPOSITORY.parent / "shared" / "data"))
-WORK = Path(os.environ.get("CTLABEL_WORK", REPOSITORY / "work"))
-PIPELINE_FOLDER = REPOSITORY / "lib" / "ctlabel" / "pipelines"
 REFERENCE_SERIES = DATA / "lidc" / "dicom" / "LIDC-IDRI-0001"
 CHEST_PATIENTS = tuple(f"LIDC-IDRI-{number:04}" for number in (1, 2, 4, 5, 6, 7, 8))
 

@@ -1,0 +1,1 @@
+"""Reading the public CT that recipes, benchmarks and tests share. docs/development.md gives its layout."""

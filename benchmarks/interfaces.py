@@ -56,7 +56,7 @@ def through_python(scan: Path, folder: Path) -> Timings:
 def through_commands(scan: Path, folder: Path) -> Timings:
     site, label = ("--studies", scan.parent), folder / "chest.seg.nrrd"
     opened = Site(scan.parent)
-    opened.refresh()
+    opened.studies.refresh()
     (study,) = opened.studies.all()
     for name, arguments in {
         "predict lung": ("predict", "lung", scan, "-o", folder / "lung.nii.gz"),

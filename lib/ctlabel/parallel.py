@@ -17,7 +17,8 @@ from typing import Any, TypeVar
 from threadpoolctl import ThreadpoolController
 
 MAX_THREADS = 4  # more would mostly wait for the interpreter; PyTorch uses the other cores from within each
-Item, Done = TypeVar("Item"), TypeVar("Done")
+Item = TypeVar("Item")
+Done = TypeVar("Done")
 _seats: ContextVar[Semaphore | None] = ContextVar("seats", default=None)
 
 

@@ -32,8 +32,10 @@ def test_a_chosen_device_is_never_swapped_for_another(broken_gpu, monkeypatch, c
         device.__wrapped__()
 
 
-def test_the_lungs_are_labelled_without_the_slowest_imports(tmp_path):
-    code = "import sys, ctlabel; ctlabel.predict('lung', sys.argv[1]); print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code, write(chest().volume, tmp_path / "ct.nrrd")]).split()
-    assert b"torch" in loaded
+def test_a_chest_is_labelled_without_the_slowest_imports(tmp_path):
+    code = "import sys, ctlabel; ctlabel.predict('chest', sys.argv[1]); print(*sys.modules)"
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", code, write(chest(nodules_mm=(14,)).volume, tmp_path / "ct.nrrd")]
+    ).split()
+    assert b"ctlabel.pipelines.nodule.plain_unet" in loaded
     assert {b"monai", b"sklearn", b"matplotlib", b"scipy.stats"}.isdisjoint(loaded)

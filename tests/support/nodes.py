@@ -14,8 +14,8 @@ from tests.support.scans import chest
 
 
 @cache
-def chest_with_nodes():
-    scan = chest(5, spacing_mm=(1.6, 1.6, 2.5))
+def chest_with_nodes(seed=5):
+    scan = chest(seed, spacing_mm=(1.6, 1.6, 2.5))
     grid, hu, nodes = scan.volume.grid, scan.volume.hu.astype(np.float32), np.zeros(scan.volume.hu.shape, bool)
     fat = erode(np.abs(ndimage.gaussian_filter(hu, 1) + 75) < 30, 7, grid.spacing_kji)
     sites = np.argwhere(fat & dilate(scan.truth["trachea"], 22, grid.spacing_kji) & (Space(grid).z < 105))

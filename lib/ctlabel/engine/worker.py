@@ -13,7 +13,8 @@ NICENESS = 5  # a quarter of a core that it has to share; at the lowest priority
 
 def main() -> None:
     # Both come before torch is imported: its threads inherit the priority, and the import takes seconds.
-    psutil.Process().nice(psutil.BELOW_NORMAL_PRIORITY_CLASS if sys.platform == "win32" else max(NICENESS, os.nice(0)))
+    process = psutil.Process()
+    process.nice(psutil.BELOW_NORMAL_PRIORITY_CLASS if sys.platform == "win32" else max(NICENESS, process.nice()))
     threading.Thread(target=_end_with, args=(int(sys.argv[3]),), daemon=True).start()
 
     from ctlabel.engine.training import carry_out

@@ -15,7 +15,7 @@ from ctlabel.catalog.names import name_key, spelling_key
 from ctlabel.catalog.structures import BUILT_IN, in_drawing_order
 from ctlabel.errors import Refusal, TooLarge
 from ctlabel.imaging.formats import SEGMENTATION_EXTENSION, split_extension
-from ctlabel.imaging.grid import Grid
+from ctlabel.imaging.grid import Box, Grid, bounding_box
 from ctlabel.imaging.image_files import is_read_in_slabs, read_header, read_voxels
 from ctlabel.imaging.mask import EMPTY, Mask, union
 from ctlabel.imaging.resampling import resample_labels
@@ -86,12 +86,7 @@ def segments_of(
     voxels: np.ndarray, grid: Grid, scan: Grid, names: Names | None, fields: Mapping[str, str], name: str
 ) -> Segments:
     layers = [place_on_scan(voxels[..., n], grid, scan, name) for n in range(voxels.shape[-1])]
-    boxes = {
-        (n, value): box
-        for n, layer in enumerate(layers)
-        for value, box in enumerate(ndimage.find_objects(layer), 1)
-        if box
-    }
+    boxes = {(n, value): box for n, layer in enumerate(layers) for value, box in _boxes_by_value(layer).items()}
     table = _slicer_table(fields, name)
     if not table:
         if len(layers) > 1:
@@ -112,6 +107,18 @@ def segments_of(
             masks[segment] = masks[segment] | mask if segment in masks else mask
     # Layers hide nothing of each other; only the flattening of what was served can have.
     return {segment: masks[segment] for segment in in_drawing_order(masks)} if len(layers) > 1 else masks
+
+
+def _boxes_by_value(layer: np.ndarray) -> dict[int, Box]:
+    """Return the box around each value but 0. One box around them all is found first, as that is much quicker."""
+    around = bounding_box(layer)
+    if around is None:
+        return {}
+    return {
+        value: tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(around, box, strict=True))
+        for value, box in enumerate(ndimage.find_objects(layer[around]), 1)
+        if box
+    }
 
 
 def _whole_numbers(layer: np.ndarray, name: str) -> np.ndarray:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+import cv2
 import numpy as np
-from scipy.spatial import ConvexHull
 
 from ctlabel.imaging.grid import Grid
 from ctlabel.imaging.mask import Mask
@@ -12,6 +12,8 @@ from ctlabel.imaging.volume import Volume
 
 MIN_UPRIGHT_COSINE = 0.995
 CUT_FACE_MM2 = 500
+# In half pixels. A diameter ends halfway between the last voxel inside and the first outside.
+_SIDES = np.array([(1, 0), (-1, 0), (0, 1), (0, -1)], np.int32)
 
 
 def measure(mask: Mask, volume: Volume) -> dict[str, Any]:
@@ -53,10 +55,8 @@ def axial_diameters_mm(voxels: np.ndarray, spacing_mm: np.ndarray) -> tuple[floa
     """The longest diameter in any axial slice, and the width across it in that slice."""
     best = (0.0, 0.0)
     for plane in voxels[voxels.any(axis=(1, 2))]:
-        # A diameter ends halfway between the last voxel inside and the first outside.
-        sides = np.array([(0.5, 0), (-0.5, 0), (0, 0.5), (0, -0.5)])
-        points = (np.argwhere(plane)[:, None] + sides).reshape(-1, 2) * spacing_mm[1:]
-        hull = points[ConvexHull(points).vertices]
+        corners = cv2.convexHull(cv2.findNonZero(plane.astype(np.uint8)))[:, :, ::-1]
+        hull = cv2.convexHull((2 * corners + _SIDES).reshape(-1, 2))[:, 0] * spacing_mm[1:] / 2
         chords = (hull[:, None] - hull).reshape(-1, 2)
         longest = chords[np.linalg.norm(chords, axis=1).argmax()]
         length = float(np.linalg.norm(longest))

@@ -7,6 +7,7 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import SimpleITK as sitk
+from isal import igzip
 
 from ctlabel.catalog.colours import colours_of
 from ctlabel.catalog.structures import in_drawing_order
@@ -46,10 +47,10 @@ def write_image(image: sitk.Image, path: Path, *, durable: bool = True) -> None:
 
 def _write_checked(image: sitk.Image, draft: Path, target: Path) -> None:
     try:
-        if split_extension(draft)[1].startswith(".nii") and isinstance(unsheared(Grid.of(image)), SliceStack):
-            _write_sheared_nifti(image, draft)
+        if split_extension(draft)[1].startswith(".nii"):
+            _write_nifti(image, draft)
         else:
-            sitk.WriteImage(image, str(draft), useCompression=draft.suffix not in (".nii", ".mhd"), compressionLevel=1)
+            sitk.WriteImage(image, str(draft), useCompression=draft.suffix != ".mhd", compressionLevel=1)
         whole = is_whole(draft, sitk.GetArrayViewFromImage(image).nbytes)
     except (RuntimeError, FileNotFoundError):
         whole = False
@@ -57,15 +58,22 @@ def _write_checked(image: sitk.Image, draft: Path, target: Path) -> None:
         raise NotWritten(f"{target} cannot be written: the disk is full, or the folder is read-only.")
 
 
-def _write_sheared_nifti(image: sitk.Image, path: Path) -> None:
-    """ITK would drop the shear. The sform keeps it, and the qform has the slices squarely stacked, for ITK to read."""
+def _write_nifti(image: sitk.Image, path: Path) -> None:
+    """Write a NIfTI file. ITK would compress it several times more slowly, and would drop a tilted scan's shear.
+
+    The sform keeps the shear, and the qform has the slices squarely stacked, for ITK to read.
+    """
     sform, qform = (
         np.diag([-1, -1, 1, 1]) @ np.vstack([np.column_stack([grid.steps_mm, grid.origin_lps_mm]), [0, 0, 0, 1]])
         for grid in (Grid.of(image), unsheared(Grid.of(image)))
     )
     nifti = nibabel.Nifti1Image(sitk.GetArrayViewFromImage(image).T, sform)
     nifti.set_qform(qform, "scanner", update_affine=False)
-    nifti.to_filename(path)
+    if not isinstance(unsheared(Grid.of(image)), SliceStack):
+        nifti.set_sform(sform, "scanner")
+    nifti.header.set_xyzt_units("mm")
+    with igzip.open(path, "wb", 1) if path.suffix == ".gz" else path.open("wb") as file:
+        nifti.to_stream(file)
 
 
 def label_image(upright_labels: np.ndarray, grid: Grid, names: Sequence[str]) -> sitk.Image:

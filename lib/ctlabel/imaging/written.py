@@ -3,14 +3,15 @@
 ITK does not report a write that fails as the file is closed, so on a full disk it leaves a cut file and no error.
 """
 
-import zlib
 from io import BufferedReader
 from pathlib import Path
+
+from isal import isal_zlib
 
 from ctlabel.imaging.formats import split_extension
 
 _NIFTI_HEADER_BYTES = 352
-_GZIP_OR_ZLIB = zlib.MAX_WBITS + 32
+_GZIP_OR_ZLIB = isal_zlib.MAX_WBITS + 32
 _BLOCK_BYTES = 1 << 14  # a label map can grow a thousandfold as it is unpacked
 
 
@@ -31,9 +32,9 @@ def is_whole(path: Path, voxel_bytes: int) -> bool:
 
 
 def _unpacked_bytes(file: BufferedReader) -> int | None:
-    unpacker = zlib.decompressobj(_GZIP_OR_ZLIB)
+    unpacker = isal_zlib.decompressobj(_GZIP_OR_ZLIB)
     try:
         size = sum(len(unpacker.decompress(block)) for block in iter(lambda: file.read(_BLOCK_BYTES), b""))
-    except zlib.error:
+    except isal_zlib.IsalError:
         return None
     return size if unpacker.eof else None

@@ -11,6 +11,8 @@ import torch
 from torch import distributed
 from torch.nn.parallel import DistributedDataParallel
 
+from ctlabel.networks.runtime import device
+
 Value = TypeVar("Value")
 BatchLoss = Callable[[np.random.Generator], torch.Tensor]
 
@@ -20,10 +22,13 @@ def process_group() -> Iterator[None]:
     if int(os.environ.get("WORLD_SIZE", 1)) < 2:
         yield
         return
-    if torch.cuda.is_available():
+    has_gpu = device().type == "cuda"
+    if has_gpu:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     # The others wait while the first prepares the studies.
-    distributed.init_process_group("nccl" if torch.cuda.is_available() else "gloo", timeout=timedelta(days=1))
+    distributed.init_process_group(
+        "nccl" if has_gpu and distributed.is_nccl_available() else "gloo", timeout=timedelta(days=1)
+    )
     try:
         yield
     finally:

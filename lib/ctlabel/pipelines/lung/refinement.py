@@ -64,9 +64,8 @@ def merge(thresholded: Thresholded, refined: Refined) -> np.ndarray:
     """Labels on the working grid: the network's where it clearly disagrees with thresholding, else thresholding's."""
     coarse, fine = refined.stack.grid, thresholded.grid
     lungs = thresholded.lungs.copy()
-    disputes = side_by_side(
-        lambda pair: _disputed(*pair, coarse, fine), zip(refined.shares, refined.change, strict=True)
-    )
+    shares, changes = refined.shares, refined.change
+    disputes = side_by_side(lambda lung: _disputed(shares[lung], changes[lung], coarse, fine), (0, 1))
     for side, (box, zone, inside) in enumerate(disputes, 1):
         lungs[box][zone & ~inside & (lungs[box] == side)] = 0
         lungs[box][zone & inside] = side

@@ -52,10 +52,8 @@ def lung_air(hu: np.ndarray, air: np.ndarray, body: np.ndarray, spacing_mm: np.n
     is_gas = ~is_lung & (sizes * np.prod(spacing_mm) / 1000 > MIN_PART_ML / 5)
     kinds, in_plane = (is_lung + 2 * is_gas).astype(np.uint8)[parts], (np.inf, *spacing_mm[1:])
     cores = kinds == 1
-    near, (under_skin, other_gas) = both(
-        lambda: dilate(cores, 15, spacing_mm),
-        lambda: (erode(body, MIN_SKIN_DEPTH_MM, in_plane), dilate(kinds == 2, NECK_MM + 1, spacing_mm)),
-    )
+    near, under_skin = both(lambda: dilate(cores, 15, spacing_mm), lambda: erode(body, MIN_SKIN_DEPTH_MM, in_plane))
+    other_gas = dilate(kinds == 2, NECK_MM + 1, spacing_mm)
     return connected_to(air & ((near & under_skin) | cores) & ~other_gas, cores)
 
 

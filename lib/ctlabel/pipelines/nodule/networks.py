@@ -1,7 +1,9 @@
-"""The published 3D U-Net, a plain one to compare it with, and the small classifier that screens candidates."""
+"""The published 3D U-Net, and the small classifier that screens candidates."""
 
 import torch
 from torch import nn
+
+from ctlabel.pipelines.nodule.plain_unet import PlainUNet
 
 PUBLISHED_WIDTH = 32
 ARCHITECTURES = ("published", "plain")
@@ -41,12 +43,9 @@ class NoduleUNet(nn.Module):
 
 def unet(architecture: str, channels: int, width: int) -> nn.Module:
     """At one `width` the two have about the same number of parameters."""
-    from monai.networks.nets import BasicUNet
-
     if architecture == "published":
         return NoduleUNet(channels, width=width, dropout=0.05 if width >= PUBLISHED_WIDTH else 0)
-    features = [width * factor for factor in (2, 4, 6, 10, 22, 2)]
-    return BasicUNet(3, channels, 1, features, act=("relu", {"inplace": True}), norm="batch", bias=False)
+    return PlainUNet(channels, [width * factor for factor in (2, 4, 6, 10, 22, 2)])
 
 
 class Screen(nn.Sequential):

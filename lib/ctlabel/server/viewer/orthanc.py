@@ -1,6 +1,7 @@
 """A private Orthanc on loopback, for trying OHIF without a PACS."""
 
 import json
+import os
 import secrets
 import shutil
 import socket
@@ -16,6 +17,7 @@ import requests
 from ctlabel.errors import Refusal
 from ctlabel.store.pacs.connection import SETTINGS_NAME
 
+PROGRAM_FOLDERS = ("/usr/sbin", r"C:\Program Files\Orthanc Server")
 PLUGIN_FOLDERS = ("/usr/share/orthanc/plugins", "/usr/local/share/orthanc/plugins", "/usr/lib/orthanc")
 OWN_NETWORK = ("unshare", "--user", "--map-root-user", "--net")
 START_SECONDS = 60
@@ -26,11 +28,14 @@ class Orthanc:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self._password, self._port = folder, secrets.token_urlsafe(), 0
-        self._program = shutil.which("Orthanc") or shutil.which("Orthanc", path="/usr/sbin")
-        self._plugin = next((p for name in PLUGIN_FOLDERS for p in Path(name).glob("libOrthancDicomWeb.*")), None)
-        if not (self._program and self._plugin):
+        self._program = shutil.which("Orthanc") or shutil.which("Orthanc", path=os.pathsep.join(PROGRAM_FOLDERS))
+        self._plugin = _dicomweb_plugin(Path(self._program)) if self._program else None
+        if not self._plugin:
             missing = "Orthanc's DICOMweb plugin" if self._program else "Orthanc"
-            raise Refusal(f"{missing} is not installed. On Debian or Ubuntu: sudo apt install orthanc orthanc-dicomweb")
+            raise Refusal(
+                f"{missing} is not installed. On Debian or Ubuntu: sudo apt install orthanc orthanc-dicomweb. "
+                "On Windows or macOS, download Orthanc from its makers, and add its folder to PATH."
+            )
 
     @property
     def url(self) -> str:
@@ -113,6 +118,12 @@ class Orthanc:
             (self.folder / name).touch(0o600)
             (self.folder / name).write_text(json.dumps(settings, indent=2), encoding="utf-8")
         return self.folder / "orthanc.json"
+
+
+def _dicomweb_plugin(program: Path) -> Path | None:
+    """Find the plugin where Linux keeps it, or beside the program, as the downloads for Windows and macOS have it."""
+    folders = (program.parent, program.parent / "Plugins", *map(Path, PLUGIN_FOLDERS))
+    return next((path for folder in folders for path in folder.glob("*OrthancDicomWeb.*")), None)
 
 
 def _can_have_own_network() -> bool:

@@ -5,7 +5,6 @@ loopback, to Orthanc inside.
 """
 
 import contextlib
-import fcntl
 import os
 import signal
 import socket
@@ -20,7 +19,9 @@ _SET_INTERFACE_FLAGS, _UP = 0x8914, 0x1
 def main() -> None:
     program, settings, *handed = sys.argv[1:]
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl+C reaches Orthanc too, whose end is this process's end
-    if handed:
+    if sys.platform == "linux" and handed:
+        import fcntl
+
         with socket.socket() as control:
             fcntl.ioctl(control, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
         threading.Thread(target=_accept, args=[socket.socket(fileno=int(handed[0]))], daemon=True).start()

@@ -1,0 +1,71 @@
+import threading
+import time
+
+import pytest
+import torch
+from threadpoolctl import threadpool_limits
+
+from ctlabel import parallel
+from ctlabel.engine.process_settings import set_for_models
+from ctlabel.parallel import both, meanwhile, side_by_side, thread_pools
+from ctlabel.watching import report, watched_by
+
+
+@pytest.fixture(autouse=True)
+def two_cores(monkeypatch):
+    monkeypatch.setattr(parallel, "cores", lambda: 2)
+
+
+def test_work_really_runs_side_by_side_and_comes_back_in_order():
+    meeting = threading.Barrier(2, timeout=20)
+    assert both(lambda: (meeting.wait(), "first")[1], lambda: (meeting.wait(), "second")[1]) == ("first", "second")
+    assert side_by_side(lambda number: time.sleep(0.01 * (5 - number)) or number, range(5)) == [0, 1, 2, 3, 4]
+
+
+def test_nested_work_ends_and_never_has_more_threads_at_work_than_cores():
+    at_work, most = [], []
+
+    def leaf(number):
+        at_work.append(number)
+        time.sleep(0.005)
+        most.append(len(at_work))
+        at_work.pop()
+        return number
+
+    def branch(number):
+        return sum(side_by_side(lambda twig: sum(side_by_side(leaf, range(twig + 2))), range(3)))
+
+    assert side_by_side(branch, range(4)) == [1 + 3 + 6] * 4
+    assert max(most) == 2
+
+
+def test_the_earliest_items_error_is_raised_and_a_chores_error_too():
+    def fail(number):
+        time.sleep(0.05 * (2 - number))
+        raise ValueError(f"item {number}")
+
+    with pytest.raises(ValueError, match="item 0"):
+        side_by_side(fail, range(2))
+    with pytest.raises(ValueError, match="item 2"), meanwhile(lambda: fail(2)):
+        pass
+
+
+def test_each_thread_gets_its_share_of_pytorch_and_the_callers_watcher():
+    before, told = torch.get_num_threads(), []
+    with threadpool_limits(4, "openmp"), watched_by(told.append):
+        assert side_by_side(lambda name: report(name) or torch.get_num_threads(), "ab") == [2, 2]
+        assert torch.get_num_threads() == 4
+    assert (sorted(told), torch.get_num_threads()) == (["a", "b"], before)
+
+
+def test_a_programs_own_blas_threads_come_back_when_the_last_model_has_run():
+    def threads():
+        return {pool.num_threads for pool in thread_pools("blas").lib_controllers}
+
+    first, second = set_for_models(), set_for_models()
+    with threadpool_limits(2, "blas"):
+        before = threads()
+        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+        assert threads() == {1}
+        second.__exit__(None, None, None)
+        assert threads() == before != {1}

@@ -5,7 +5,7 @@ JOBS ?= 2
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: serve ohif samples test test-viewer test-slicer test-packaging test-tools lint
+.PHONY: serve ohif samples test test-training test-manual test-viewer test-slicer test-packaging test-tools lint
 
 # The monailabel script splits its arguments at spaces; its module does not.
 serve: $(VENV)/.installed samples
@@ -19,14 +19,20 @@ ifeq ($(STUDIES),sample-data)
 	$(BIN)/ctlabel samples sample-data
 endif
 
-# The server's trainer has the lowest priority, so other tests beside it would starve it.
 test: $(VENV)/.dev-installed
 ifdef ARGS
 	$(BIN)/python -m pytest $(ARGS)
 else
-	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal -m 'not (alone or viewer or slicer or packaging or tools)'
-	$(BIN)/python -m pytest -m alone
+	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal -m 'not (training or alone or manual or viewer or slicer or packaging or tools)'
 endif
+
+# The server's trainer has a low priority, so other tests beside it would starve it.
+test-training: $(VENV)/.dev-installed
+	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal -m training
+	$(BIN)/python -m pytest -m alone
+
+test-manual: $(VENV)/.dev-installed
+	$(BIN)/python -m pytest -m manual
 
 test-viewer: $(VENV)/.dev-installed
 	$(BIN)/python -m pytest -m viewer

@@ -8,6 +8,7 @@ import pytest
 import requests
 
 import ctlabel
+from ctlabel.engine.engine import Engine
 from ctlabel.engine.registry import PIPELINES
 from ctlabel.imaging.mask import Mask
 from ctlabel.learning.runs import Runs
@@ -55,9 +56,15 @@ def test_wrong_labels_are_not_promoted_and_a_bad_study_is_named(tmp_path, ctlabe
     status, text = ctlabel_command("train", "lung", "--studies", tmp_path, "--option", "steps=30")
     assert status == 0
     assert "Skipped noise: noise.nrrd has no lungs in view" in text
-    assert "Version 1. Not served" in text
+    assert "Version 1. Kept the current model, as the new one is much worse" in text
+    assert "right and left the same way round" in text
+    # A trainer that learnt nothing, or only noise, would be turned down too. This one must have learnt the swap.
+    unseen = chest(7, spacing_mm=SPACING_MM)
+    swapped = Engine(site).run("lung", unseen.volume, version=1).upright_labels
+    assert np.mean(swapped[unseen.truth["right_lung"]] == 2) > 0.7
+    assert np.mean(swapped[unseen.truth["left_lung"]] == 1) > 0.7
     assert Versions(site).served("lung") == 0
-    assert "Not served" in ctlabel_command("models", "lung", "--studies", tmp_path)[1]
+    assert "much worse" in ctlabel_command("models", "lung", "--studies", tmp_path)[1]
 
     assert ctlabel_command("models", "lung", "--to", 1, "--studies", tmp_path)[0] == 0
     assert ctlabel.predict("lung", tmp_path / "p0.nrrd", studies=tmp_path).version == "site-1"

@@ -87,12 +87,14 @@ def test_one_model_learns_two_structures_that_are_labelled_in_different_studies(
     assert "already draws" in ctlabel_command("train", "balls", "--structure", "dark", *where)[1]
 
 
-def test_a_model_that_has_learnt_nothing_is_not_served(balls, ctlabel_command):
-    assert "Not served, as it scores under 0.3" in ctlabel_command(
-        "train", "bright_ball", "--studies", balls.folder, "--option", "steps=1"
-    )[1]  # fmt: skip
+def test_a_model_is_not_offered_until_it_has_learnt(balls, ctlabel_command):
+    train, (unseen, truth) = ("train", "bright_ball", "--studies", balls.folder, "--option"), with_balls(9)
+    assert "not offered yet, as it scores under 0.3" in ctlabel_command(*train, "steps=1")[1]
     with pytest.raises(ctlabel.Refusal, match=r"has no model to serve.*Give it more time"):
-        ctlabel.predict("bright_ball", with_balls(9)[0].image(), studies=balls.folder)
+        ctlabel.predict("bright_ball", unseen.image(), studies=balls.folder)
+    assert "Version 2. Now served" in ctlabel_command(*train, "steps=60")[1]
+    result = ctlabel.predict("bright_ball", unseen.image(), studies=balls.folder)
+    assert dice(result.upright_labels > 0, truth["Bright Ball"]) > 0.75
 
 
 @pytest.mark.parametrize(

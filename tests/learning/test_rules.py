@@ -87,7 +87,7 @@ def test_a_tiny_gain_does_not_pay_for_a_fall_on_accepted_labels():
 def test_the_verdict_names_the_metric_the_patients_the_steps_and_what_to_do():
     scores = [HeldOutScore(name, name, True, 0.9503, 0.9509) for name in "ab"]
     assert judge(scores, Rules(0.05), Effort(3, 3, 60))[1] == (
-        "Not served, as it is no better than the current model. On the corrected labels of 2 patients left out of "
+        "Kept the current model, as the new one is no better. On the corrected labels of 2 patients left out of "
         "training, Dice went from 0.9503 to 0.9509. Training used 3 patients and made 3 steps in 60 s. "
         "Give it more time with --seconds."
     )

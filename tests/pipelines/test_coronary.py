@@ -29,9 +29,9 @@ STRONG_CRF = crf.CrfSettings(1.0, 60, 3.0, 0.5, 0.3)
 
 
 @cache
-def small_case():
+def small_case(seed=2000):
     """The top of a heart, to keep the network's work short."""
-    scan, box = angiogram(), (slice(100, 150), slice(40, 150), slice(70, 200))
+    scan, box = angiogram(seed), (slice(100, 150), slice(40, 150), slice(70, 200))
     volume = Volume(scan.volume.hu[box], scan.volume.grid.cropped(box))
     return Case(volume, {"heart": scan.truth["heart"][box]}), scan.truth["coronary_artery"][box]
 
@@ -123,12 +123,16 @@ def test_tuning_never_takes_a_crf_that_erases_thin_branches():
     assert best_choice(scores) == CHOICES[1]
 
 
-def test_retraining_follows_the_label_and_tunes_the_crf_again():
-    learner, (case, truth) = CoronaryLearner(), small_case()
-    wider = {"coronary_artery": Truth(truth | np.roll(truth, 1, 2) | np.roll(truth, 2, 2))}
+@pytest.mark.training
+def test_retraining_follows_the_label_in_another_patient_and_tunes_the_crf_again():
+    def drawn_wider(seed):
+        case, truth = small_case(seed)
+        return case, {"coronary_artery": Truth(truth | np.roll(truth, 1, 2) | np.roll(truth, 2, 2))}
+
+    learner, taught, unseen = CoronaryLearner(), drawn_wider(2000), drawn_wider(2001)
     start, settings = Weights.load(learner.shipped), {"width": 8, "kernel": "3", "optimiser": "adam"}
-    weights = learner.fit(learner.prepare(case, wider, settings), start, settings, Budget(steps=20))
-    assert learner.score(case, wider, weights) > learner.score(case, wider, start)
+    weights = learner.fit(learner.prepare(*taught, settings), start, settings, Budget(steps=40))
+    assert learner.score(*unseen, weights) > learner.score(*unseen, start) + 0.01
     assert "crf" in weights.settings
 
 

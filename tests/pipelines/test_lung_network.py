@@ -110,14 +110,20 @@ def test_uncertainty_rises_with_disease_and_not_with_the_number_of_voxels():
     assert ill.uncertainty - coarse.uncertainty > 3 * abs(fine.uncertainty - coarse.uncertainty)
 
 
-def test_the_published_configuration_trains_and_predicts():
-    settings = {**asdict(Design("fused", 3, 4, 256, "no")), "gan": "yes"}
-    scan = chest(1, spacing_mm=(4.0, 4.0, 3.0))
-    truth = {name: Truth(scan.truth[name]) for name in ("right_lung", "left_lung")}
-    examples = LEARNER.prepare(Case(scan.volume), truth, settings)
-    weights = LEARNER.fit(examples, SHIPPED, settings, Budget(steps=4))
-    assert Design.of(weights.settings) == Design("fused", 3, 4, 256, "no")
-    assert LEARNER.score(Case(scan.volume), truth, weights) < 0.9  # nearly untrained, and without thresholding's help
+def labelled(seed):
+    scan = chest(seed, spacing_mm=(4.0, 4.0, 3.0))
+    return Case(scan.volume), {name: Truth(scan.truth[name]) for name in ("right_lung", "left_lung")}
+
+
+@pytest.mark.training
+def test_the_published_configuration_learns_the_lungs_from_nothing():
+    design = Design("fused", 3, 4, 256, "no")
+    settings = {**asdict(design), "gan": "yes"}
+    examples = LEARNER.prepare(*labelled(1), settings)
+    untrained, trained = (LEARNER.fit(examples, SHIPPED, settings, Budget(steps=steps)) for steps in (1, 100))
+    assert Design.of(trained.settings) == design
+    assert LEARNER.score(*labelled(2), untrained) < 0.7  # so the score below is not thresholding's
+    assert LEARNER.score(*labelled(2), trained) > 0.95
 
 
 def test_a_lung_that_nobody_drew_is_not_background():

@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 from ctlabel.errors import Refusal
 from ctlabel.imaging.boxes import LesionBox
 from ctlabel.imaging.grid import Grid
-from ctlabel.imaging.mask import Mask, separate
+from ctlabel.imaging.mask import Mask, separate, union
 from ctlabel.imaging.measuring import measure_lesion
 from ctlabel.imaging.resampling import resample
 from ctlabel.imaging.volume import Volume
@@ -35,8 +35,8 @@ SHIPPED = Weights.load(MODEL.learner.shipped)
 
 
 @cache
-def case():
-    scan = chest_with_nodes()
+def case(seed=5):
+    scan = chest_with_nodes(seed)
     return Case(scan.volume, scan.truth)
 
 
@@ -139,9 +139,31 @@ def test_an_added_node_is_a_positive_without_a_candidate_and_a_partial_label_has
         MODEL.learner.fit([partial], SHIPPED, {"views": "three"}, Budget(steps=1))
 
 
+@pytest.mark.training
 def test_deleted_findings_are_not_found_again_and_the_kept_ones_are():
     nodes = separate(case().structures["lymph_node"])[0].full(case().volume.hu.shape)
     assert MODEL.learner.score(case(), {"lymph_node": Truth(nodes)}, SHIPPED) < 1
     examples = MODEL.learner.prepare(case(), {"lymph_node": Truth(nodes)}, {})
     weights = MODEL.learner.fit(examples, SHIPPED, {"views": "three"}, Budget(steps=120))
     assert MODEL.learner.score(case(), {"lymph_node": Truth(nodes)}, weights) == 1
+
+
+@pytest.mark.training
+def test_deleting_a_kind_of_node_carries_to_other_patients_and_keeping_it_does_too():
+    def retrained(nodes_kept):
+        examples = []
+        for patient in map(case, (5, 6, 7)):
+            nodes = union(separate(patient.structures["lymph_node"])[:nodes_kept])
+            examples += MODEL.learner.prepare(patient, {"lymph_node": Truth(nodes.full(patient.volume.hu.shape))}, {})
+        return MODEL.learner.fit(examples, SHIPPED, {"views": "three"}, Budget(steps=120))
+
+    def confidences(patient, weights):
+        found = find_nodes(patient.volume, search_of(patient), weights, 0.05)
+        nodes = separate(patient.structures["lymph_node"])
+        return [max((one.confidence for one in found if one.mask.overlap(node)), default=0) for node in nodes]
+
+    with_both, without_the_upper = retrained(2), retrained(1)
+    for unseen in map(case, (1, 2, 3, 4)):
+        lower, upper = confidences(unseen, with_both)
+        assert min(lower, upper) > 0.5
+        assert confidences(unseen, without_the_upper)[1] < upper - 0.1

@@ -18,9 +18,12 @@ from ctlabel.networks.weights import Weights
 from ctlabel.pipelines.common.cubes import Cube, random_turn
 from ctlabel.pipelines.common.pipeline import Case, Truth
 from ctlabel.pipelines.common.transform import to_array, to_meta_tensor
+from ctlabel.pipelines.nodule.clicks import outline_clicked
+from ctlabel.pipelines.nodule.dense import dense_candidates
 from ctlabel.pipelines.nodule.findings import describe
 from ctlabel.pipelines.nodule.learner import NoduleLearner
 from ctlabel.pipelines.nodule.networks import NoduleUNet, unet
+from ctlabel.pipelines.nodule.region import lung_region
 from ctlabel.pipelines.nodule.solid_tissue import solid_tissue
 from ctlabel.pipelines.nodule.transforms import NoduleCandidatesd, ScaleLungsd
 from ctlabel.store.site import Site
@@ -34,6 +37,7 @@ from tests.support.servers import get_result, in_process, on_grid_of, put_label
 LEARNER = NoduleLearner()
 FINE = {"spacing_mm": (1.25, 1.25, 2.0)}
 SETTINGS = {"architecture": "plain", "width": 8, "detector": "candidates"}
+PUBLISHED = {"architecture": "published", "width": 2, "detector": "published"}
 
 
 def with_nodules():
@@ -189,6 +193,24 @@ def test_each_kind_of_label_teaches_only_what_it_shows(case):
     assert parts_changed(partial + absent) == {"outliner", "screen", "masses"}
 
 
+@pytest.mark.training
+def test_the_published_method_learns_to_find_and_outline_another_patients_nodule():
+    taught, unseen = (chest(seed, nodules_mm=(14,)) for seed in (0, 1))
+    examples = LEARNER.prepare(
+        Case(taught.volume, taught.truth), {"lung_nodule": Truth(taught.truth["lung_nodule"])}, PUBLISHED
+    )
+    without_masses = [example for example in examples if "masses" not in example]
+    weights = LEARNER.fit(without_masses, load_weights(LEARNER.shipped), PUBLISHED, Budget(steps=200))
+    nodule = unseen.truth["lung_nodule"]
+    assert (
+        dice(outline_clicked(unseen.volume, weights, [np.array(ijk(unseen, 0)[::-1])]).full(nodule.shape), nodule) > 0.8
+    )
+    region = lung_region(unseen.volume, unseen.truth["right_lung"] | unseen.truth["left_lung"])
+    rows, _ = dense_candidates(region, weights)
+    assert len(rows) < 100  # by chance, one in thousands would lie this near
+    assert np.linalg.norm(region.grid.to_lps(rows[:, 2::-1]) - unseen.nodule_centres_lps_mm[0], axis=1).min() < 5
+
+
 def test_the_published_method_trains_through_the_common_loop(tmp_path, ctlabel_command):
     site = Site(tmp_path)
     for seed in range(4):
@@ -201,7 +223,9 @@ def test_the_published_method_trains_through_the_common_loop(tmp_path, ctlabel_c
         )
     options = ("--option", "architecture=published", "--option", "detector=published", "--option", "width=2")
     status, text = ctlabel_command("train", "lung_nodule_click", "--studies", tmp_path, "--seconds", 2, *options)
-    assert (status, "Version 1. Not served" in text) == (0, True), text
+    assert status == 0, text
+    stored = Versions(site).weights(LEARNER, 1)
+    assert (stored.settings, bool(stored.part("dense"))) == (PUBLISHED, True)
     status, text = ctlabel_command("evaluate", "lung_nodule", "--studies", tmp_path, "-o", tmp_path / ".report")
     assert (status, "on 4 lesions in 4 scans" in text) == (0, True), text
     assert (tmp_path / ".report" / "froc.png").stat().st_size > 5000

@@ -54,7 +54,7 @@ def test_a_cohort_is_graded_and_the_model_is_withdrawn_when_its_grades_turn_out_
     table.write_text("\n".join(map(",".join, [header, *([one, *row[1:]] for one, row in zip(ids, rows, strict=True))])))
     site.labs.add(read_labs(table)[0])
     verdict = train()
-    assert all(words in verdict for words in ("Not served", "look 2 needs 0.0083", "withdrawn"))
+    assert all(words in verdict for words in ("has not beaten chance", "look 2 needs 0.0083", "withdrawn"))
     assert "has not beaten chance" in client.post("/infer/liver_grade?image=ill").json()["detail"]
     with pytest.raises(Refusal, match="did not beat chance"):
         Versions(site).roll_back(PIPELINES["liver_grade"].learner, 2)

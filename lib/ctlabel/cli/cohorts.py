@@ -15,9 +15,10 @@ def batch(
     scans: Annotated[str, typer.Argument(metavar="INPUT_DIR", help="A folder of image files and DICOM series.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="A new folder, or that of a run to resume.")],
     workers: Annotated[
-        int | None, typer.Option(min=1, max=256, help="Local processes.", show_default="what fits")
+        int | None,
+        typer.Option(min=1, max=256, help="How many scans to work on at once.", show_default="by the cores and memory"),
     ] = None,
-    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to use instead.")] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Work on this Dask cluster.")] = None,
     studies: Annotated[str | None, typer.Option("--studies", "-s", help="Use this site's retrained models.")] = None,
     option: Options = None,
 ) -> None:
@@ -52,7 +53,7 @@ def batch(
 
 def report(
     studies: Studies,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The HTML file.")] = Path("report.html"),
+    output: Annotated[Path, typer.Option("--output", "-o", help="The HTML file to write.")] = Path("report.html"),
     server: Annotated[str, typer.Option(help="The server whose OHIF the studies link to.")] = "http://127.0.0.1:8000",
 ) -> None:
     """Write one page with the project's progress, corrections, scores and the studies to review."""

@@ -29,9 +29,14 @@ Model = Annotated[
         "liver, liver_grade, prompt, or one of this site's. chest, or names with commas between them, runs several."
     ),
 ]
-Options = Annotated[list[str] | None, typer.Option("--option", metavar="NAME=VALUE", help="A model's option.")]
+Options = Annotated[
+    list[str] | None,
+    typer.Option("--option", metavar="NAME=VALUE", help="An option of the model, such as sensitivity=high."),
+]
 Approved = Annotated[bool, typer.Option("--approved", help="Use only labels that a reviewer has approved.")]
-Author = Annotated[str | None, typer.Option(help="Recorded with the revisions.", show_default="your login name")]
+Author = Annotated[
+    str | None, typer.Option(help="The name that the history gives for this change.", show_default="your login name")
+]
 
 
 def load_models() -> None:

@@ -27,7 +27,8 @@ def evaluate(
     studies: Studies,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="A folder for CSV files and plots.")] = None,
     version: Annotated[
-        int | None, typer.Option(min=0, help="0 is the shipped one.", show_default="the served one")
+        int | None,
+        typer.Option(min=0, help="The version to score; 0 is the shipped one.", show_default="the served one"),
     ] = None,
     option: Options = None,
     approved: Approved = False,

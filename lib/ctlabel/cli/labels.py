@@ -16,7 +16,8 @@ def history(
         str | None, typer.Argument(help="A study or its patient; without it, every study is listed.")
     ] = None,
     restore: Annotated[
-        int | None, typer.Option(metavar="REVISION", min=1, max=2**62, help="Make it current again.")
+        int | None,
+        typer.Option(metavar="REVISION", min=1, max=2**62, help="Make this earlier revision the current label."),
     ] = None,
     author: Author = None,
 ) -> None:
@@ -82,12 +83,17 @@ def withdraw(
 def add_structure(
     name: Annotated[str, typer.Argument(help="A structure of your own, or a built-in one to give aliases.")],
     studies: Studies,
-    lesion: Annotated[bool, typer.Option("--lesion", help="A scan may have none, one or several.")] = False,
+    lesion: Annotated[
+        bool, typer.Option("--lesion", help="It is a lesion: a scan may have none, one or several.")
+    ] = False,
     inside: Annotated[list[str] | None, typer.Option(metavar="ORGAN", help="An organ that it lies in.")] = None,
-    alias: Annotated[list[str] | None, typer.Option(metavar="TEXT", help="Another name for it, such as GTV-1.")] = None,
+    alias: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TEXT", help="Another name for it, such as GTV-1. Labels of that name move to it."),
+    ] = None,
     author: Author = None,
 ) -> None:
-    """Say that a name is a lesion, lies inside an organ, or has other names. Labels under those are moved to it."""
+    """Describe a structure: whether it is a lesion, which organ it lies in, and what else it is called."""
     from ctlabel.store import own_structures
     from ctlabel.store.site import Site
 
@@ -109,7 +115,7 @@ def import_labels(
         str | None, typer.Option(help="The study that the labels belong to.", show_default="the file's name")
     ] = None,
     names: Annotated[str | None, typer.Option(metavar="NAME,NAME", help="The structures of values 1, 2, ...")] = None,
-    partial: Annotated[bool, typer.Option(help="Not every lesion was annotated.")] = False,
+    partial: Annotated[bool, typer.Option(help="Say that the scans may have lesions that are not labelled.")] = False,
     only: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Import only this structure.")] = None,
     rename: Annotated[list[str] | None, typer.Option(metavar="OLD=NEW", help="Import it under another name.")] = None,
     accept_automatic: Annotated[
@@ -141,7 +147,9 @@ def export_labels(
     folder: Annotated[Path | None, typer.Argument(metavar="[OUT]", help="A new folder.")] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The same as OUT.")] = None,
     layout: Annotated[str, typer.Option("--format", help="monailabel, nnunet, seg, rtstruct or csv.")] = "monailabel",
-    structure: Annotated[list[str] | None, typer.Option(help="Only this one.", show_default="all")] = None,
+    structure: Annotated[
+        list[str] | None, typer.Option(help="Export only this structure; may be repeated.", show_default="all")
+    ] = None,
     approved: Approved = False,
 ) -> None:
     """Export the current labels: with their images, as DICOM, or as tables of measurements."""

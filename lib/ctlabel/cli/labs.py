@@ -15,10 +15,12 @@ def labs(
     table: Annotated[Path, typer.Argument(metavar="FILE", help="A CSV or .xlsx table of lab values.")],
     studies: Studies,
     window: Annotated[
-        int, typer.Option(metavar="DAYS", min=0, max=3650, help="How far from a scan values may be.")
+        int, typer.Option(metavar="DAYS", min=0, max=3650, help="The most days between lab values and their scan.")
     ] = 30,
     cause: Annotated[str | None, typer.Option(help="alcoholic, cholestatic or other, for rows that give none.")] = None,
-    encoding: Annotated[str, typer.Option(help="Of a CSV file, such as gb18030.", show_default="UTF-8")] = "utf-8-sig",
+    encoding: Annotated[
+        str, typer.Option(help="The text encoding of a CSV file, such as gb18030.", show_default="UTF-8")
+    ] = "utf-8-sig",
 ) -> None:
     """Import lab values, match them to scans, and print each patient's MELD and grade."""
     from ctlabel.store.lab_table import read_labs

@@ -19,16 +19,23 @@ if TYPE_CHECKING:
 def train(
     model: Annotated[str, typer.Argument(help="A model, or any structure that has labels.")],
     studies: Studies,
-    seconds: Annotated[int | None, typer.Option(help="Time budget for fitting.", show_default="the model's")] = None,
+    seconds: Annotated[
+        int | None,
+        typer.Option(help="How long to train. Preparing and testing come on top.", show_default="the model's"),
+    ] = None,
     option: Options = None,
     structure: Annotated[
-        list[str] | None, typer.Option(help="For a new model of several structures, each of them.")
+        list[str] | None, typer.Option(help="For a new model of several structures: give this once for each.")
     ] = None,
     teacher: Annotated[
-        str, typer.Option(metavar="MODEL", help="Also learn from its answers on unlabelled scans.")
+        str, typer.Option(metavar="MODEL", help="Also learn from this model's results on the unlabelled scans.")
     ] = "",
-    workers: Annotated[int | None, typer.Option(min=1, max=256, help="Local processes for the teacher.")] = None,
-    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler for the teacher.")] = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, max=256, help="How many scans the teacher labels at once.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run the teacher on this Dask cluster.")
+    ] = None,
     approved: Approved = False,
 ) -> None:
     """Train a model from the labels, and serve it if it does better. An interrupted run is resumed.
@@ -102,11 +109,11 @@ def _lead(
 
 def models(
     studies: Studies,
-    model: Annotated[str | None, typer.Argument(help="Show this model's scores by held-out study.")] = None,
+    model: Annotated[str | None, typer.Argument(help="Also show this model's score on each test study.")] = None,
     rollback: Annotated[
-        bool, typer.Option("--rollback", help="Serve the version that the served one replaced.")
+        bool, typer.Option("--rollback", help="Go back to the version that was in use before.")
     ] = False,
-    to: Annotated[int | None, typer.Option(min=0, help="Serve this version instead; 0 is the shipped one.")] = None,
+    to: Annotated[int | None, typer.Option(min=0, help="Use this version; 0 is the shipped one.")] = None,
 ) -> None:
     """List model versions with their scores, or roll one back."""
     from ctlabel.engine.registry import trained_pipeline, trained_pipelines

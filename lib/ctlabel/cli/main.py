@@ -3,6 +3,7 @@
 import atexit
 import gc
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -16,30 +17,33 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(predicting.predict)
-app.command()(cohorts.batch)
-app.command()(serving.serve)
-app.command()(serving.ohif)
-app.command()(serving.samples)
-app.command()(serving.fetch)
-app.command()(labels.history)
-app.command()(labels.withdraw)
-app.command("import")(labels.import_labels)
-app.command("export")(labels.export_labels)
-app.command("add-structure")(labels.add_structure)
-app.command()(learning.train)
-app.command()(learning.models)
-app.command("add-model")(sharing.add_model)
-app.command("remove-model")(sharing.remove_model)
-app.command("export-model")(sharing.export_model)
-app.command()(evaluating.evaluate)
-app.command()(cohorts.report)
-app.add_typer(team.users, name="users")
-app.command()(team.cohort)
-app.command()(labs.labs)
-app.command()(upkeep.backup)
-app.command()(upkeep.restore)
-app.command()(upkeep.check)
+_BY_TASK: dict[str, dict[str, Callable[..., None]]] = {
+    "Label studies": {"serve": serving.serve, "ohif": serving.ohif, "samples": serving.samples, "fetch": serving.fetch},
+    "Get results out": {"predict": predicting.predict, "batch": cohorts.batch, "export": labels.export_labels},
+    "Manage labels": {
+        "import": labels.import_labels,
+        "history": labels.history,
+        "withdraw": labels.withdraw,
+        "labs": labs.labs,
+    },
+    "Train and test models": {
+        "add-structure": labels.add_structure,
+        "train": learning.train,
+        "models": learning.models,
+        "evaluate": evaluating.evaluate,
+    },
+    "Bring or share a model": {
+        "add-model": sharing.add_model,
+        "remove-model": sharing.remove_model,
+        "export-model": sharing.export_model,
+    },
+    "Run a team": {"report": cohorts.report, "cohort": team.cohort},
+    "Back up and move": {"backup": upkeep.backup, "restore": upkeep.restore, "check": upkeep.check},
+}
+for _task, _commands in _BY_TASK.items():
+    for _name, _command in _commands.items():
+        app.command(_name, rich_help_panel=_task)(_command)
+app.add_typer(team.users, name="users", rich_help_panel="Run a team")
 
 
 def main() -> None:

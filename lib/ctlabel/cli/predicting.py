@@ -15,10 +15,16 @@ def predict(
     scan: Annotated[Path, typer.Argument(metavar="INPUT", help="An image file, or a DICOM folder or zip archive.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The label map; a .json is written beside it.")],
     point: Annotated[list[str] | None, typer.Option(metavar="I,J,K", help="A click inside, as voxel indices.")] = None,
-    background: Annotated[list[str] | None, typer.Option(metavar="I,J,K", help="A click outside.")] = None,
-    box: Annotated[list[str] | None, typer.Option(metavar="I,J,K,I,J,K", help="For prompt: two corners.")] = None,
+    background: Annotated[
+        list[str] | None, typer.Option(metavar="I,J,K", help="A click outside the structure.")
+    ] = None,
+    box: Annotated[
+        list[str] | None, typer.Option(metavar="I,J,K,I,J,K", help="For prompt: a box, as two opposite corners.")
+    ] = None,
     previous: Annotated[Path | None, typer.Option(metavar="MASK", help="For prompt: the segment to correct.")] = None,
-    series: Annotated[str | None, typer.Option(help="UID, number or description, if the folder has several.")] = None,
+    series: Annotated[
+        str | None, typer.Option(help="Which series of a DICOM folder: its UID, number or description.")
+    ] = None,
     studies: Annotated[str | None, typer.Option("--studies", "-s", help="Use this site's retrained models.")] = None,
     preview: Annotated[
         Path | None, typer.Option(metavar="PNG", help="Also write an overlay with every finding.")

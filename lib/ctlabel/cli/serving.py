@@ -8,14 +8,18 @@ import typer
 from ctlabel.cli.common import Studies, say
 from ctlabel.errors import Refusal
 
+Port = Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")]
+
 
 def serve(
     studies: Studies,
-    port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
+    port: Port = 8000,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    conf: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A server setting.")] = None,
+    conf: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="A setting, such as retrain_after=0.")
+    ] = None,
 ) -> None:
-    """Start the MONAI Label server."""
+    """Start the server that 3D Slicer connects to."""
     if malformed := [pair for pair in conf or () if "=" not in pair]:
         raise Refusal(f"--conf takes NAME=VALUE, not {malformed[0]!r}.")
     from ctlabel.server.launch import serve as start
@@ -23,8 +27,8 @@ def serve(
     start(studies, host, port, [(name, value) for name, _, value in (pair.partition("=") for pair in conf or ())])
 
 
-def ohif(studies: Studies, port: Annotated[int, typer.Option(min=1, max=65535)] = 8000) -> None:
-    """Start a private Orthanc with a folder's scans, and the server with OHIF in front of it."""
+def ohif(studies: Studies, port: Port = 8000) -> None:
+    """Label a folder of scans in the browser. It copies them into a private Orthanc, which must be installed."""
     from ctlabel.server.viewer.local_pacs import load_folder
     from ctlabel.server.viewer.orthanc import Orthanc
     from ctlabel.store.checking import OHIF_FOLDER
@@ -43,11 +47,18 @@ def ohif(studies: Studies, port: Annotated[int, typer.Option(min=1, max=65535)] 
         start(str(orthanc.folder), "127.0.0.1", port, [])
 
 
-def samples(folder: Annotated[Path, typer.Argument(help="Where to write them.")]) -> None:
+def samples(
+    folder: Annotated[Path, typer.Argument(help="The folder to write the scans into.")],
+    labels: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Also write labels of their bronchi, to practise training on.")
+    ] = None,
+) -> None:
     """Write synthetic scans to try the models on."""
-    from ctlabel.synthetic.samples import write_samples
+    from ctlabel.synthetic.samples import write_practice_labels, write_samples
 
     say(f"{len(write_samples(folder))} synthetic studies are in {folder}.")
+    if labels:
+        say(f"{len(write_practice_labels(labels))} labels of their bronchi are in {labels}.")
 
 
 def fetch() -> None:

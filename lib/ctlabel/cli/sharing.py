@@ -22,12 +22,17 @@ def add_model(
         str | None,
         typer.Option("--from", help="lungmask, totalsegmentator, an nnU-Net v2 results folder or a MONAI bundle."),
     ] = None,
-    command: Annotated[str | None, typer.Option(help="Or any program, with {input} and {output}.")] = None,
+    command: Annotated[
+        str | None, typer.Option(help="Any other program, as a command with {input} and {output} in it.")
+    ] = None,
     names: Annotated[str | None, typer.Option(metavar="NAME,NAME", help="The structures of values 1, 2, ...")] = None,
     python: Annotated[str | None, typer.Option(metavar="EXE", help="The Python that has the tool.")] = None,
-    install: Annotated[bool, typer.Option("--install", help="Make the tool an environment, if it has none.")] = False,
+    install: Annotated[
+        bool, typer.Option("--install", help="Install the tool without asking, if it is not found.")
+    ] = False,
     default_for: Annotated[
-        list[str] | None, typer.Option(metavar="STRUCTURE", help="Let it supply this structure to other models.")
+        list[str] | None,
+        typer.Option(metavar="STRUCTURE", help="Other models that need this structure take it from this tool."),
     ] = None,
     timeout: Annotated[int, typer.Option(metavar="SECONDS", min=1, help="When to give up on a scan.")] = 3600,
     option: Options = None,
@@ -59,7 +64,7 @@ def add_model(
 
 
 def remove_model(name: Annotated[str, typer.Argument(help="Another tool's model.")], studies: Studies) -> None:
-    """Stop offering another tool's model. Labels and students that came from it stay."""
+    """Stop offering another tool's model. The labels that it began and the models that it taught stay."""
     from ctlabel.store.site import Site
 
     definitions = Site(studies).definitions

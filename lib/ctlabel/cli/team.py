@@ -46,7 +46,9 @@ def change_user(
     name: Name,
     studies: Studies,
     role: Annotated[str | None, typer.Option(help=ROLE_HELP)] = None,
-    password: Annotated[bool, typer.Option("--password", help="Ask for a new one. This signs them out.")] = False,
+    password: Annotated[
+        bool, typer.Option("--password", help="Ask for a new password. This signs the person out.")
+    ] = False,
     enable: Annotated[bool, typer.Option("--enable", help="Let a disabled account log in again.")] = False,
 ) -> None:
     """Change an account's role or password, or enable it again."""
@@ -70,7 +72,9 @@ def cohort(
     table: Annotated[
         Path | None, typer.Argument(metavar="[LIST]", help="A text, CSV or Excel file of Study Instance UIDs.")
     ] = None,
-    clear: Annotated[bool, typer.Option("--clear", help="Serve all that the search filter finds again.")] = False,
+    clear: Annotated[
+        bool, typer.Option("--clear", help="Remove the list, and offer all that the search filter finds.")
+    ] = False,
 ) -> None:
     """Serve only the listed studies of a PACS. Without a list, say how many are listed."""
     from ctlabel.store.pacs.cohort import cohort_size, read_study_uids, set_cohort, studies_not_found

@@ -84,7 +84,7 @@ class GradeTrainer(Training):
             f"AUC {test.auc:.3f} on {len(members)} held-out patients; p = {test.p:.2g} from {test.shuffles} shuffles, "
             f"where look {look} needs {test.bar:.2g} or less"
         )
-        verdict = f"{'Now served' if test.passed else 'Not served, as it has not beaten chance'}: {evidence}."
+        verdict = f"{'Now served' if test.passed else 'Not used, as it has not beaten chance'}: {evidence}."
         if test.was_cut_short:
             verdict += " The time ran out; train it again with more seconds."
         elif test.p > ALPHA and self._withdraw_like(weights.settings):

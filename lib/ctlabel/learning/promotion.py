@@ -11,6 +11,8 @@ MIN_ERROR_REDUCTION = 0.02  # a smaller gain is within the noise of training
 MIN_FIRST_SCORE = 0.3  # below this, a model's result is more work to correct than to draw
 NEGLIGIBLE_FALL = 0.005
 FEW_STEPS = 100
+KEPT = "Kept the current model"
+NO_JUDGE = "The new model cannot be tested, so it is not used: no test patient has a corrected label."
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ def judge(scores: Sequence[HeldOutScore], rules: Rules, effort: Effort, *, is_fi
     """
     corrected, accepted = mean_scores(scores, corrected=True), mean_scores(scores, corrected=False)
     if corrected is None:
-        return False, "Not served: no test patient has a corrected label. Correct another patient and train again."
+        return False, f"{NO_JUDGE} Correct another patient and train again."
     (before, after), patients = corrected, _patients(len({score.patient for score in scores if score.corrected}))
     digits = 4 if abs(after - before) < 0.01 else 3
     change = f"is {after:.3f}" if is_first else f"went from {before:.{digits}f} to {after:.{digits}f}"
@@ -71,17 +73,20 @@ def judge(scores: Sequence[HeldOutScore], rules: Rules, effort: Effort, *, is_fi
     advice = "Give it more time with --seconds." if needs_time else "Correct more patients, and train again."
     if is_first:
         if after < MIN_FIRST_SCORE:
-            return False, f"Not served, as it scores under {MIN_FIRST_SCORE}. {facts} {advice}"
+            return False, f"The model is not offered yet, as it scores under {MIN_FIRST_SCORE}. {facts} {advice}"
         return True, f"Now served. {facts} Correct its results to improve it."
+    if before - after > rules.patient_margin:
+        check = "Check that all patients are labelled alike, with right and left the same way round."
+        return False, f"{KEPT}, as the new one is much worse. {facts} {check} {advice}"
     if not after - before > MIN_ERROR_REDUCTION * (1 - before):
-        return False, f"Not served, as it is no better than the current model. {facts} {advice}"
+        return False, f"{KEPT}, as the new one is no better. {facts} {advice}"
     if fallen := _worst_fall(scores, rules.patient_margin):
         advice = f"Check the label of {fallen.study}; if it is right, correct more patients like that one."
         fall = f"{fallen.study} fell from {fallen.before:.3f} to {fallen.after:.3f}"
-        return False, f"Not served, as {fall}. {facts} {advice}"
+        return False, f"{KEPT}, as {fall}. {facts} {advice}"
     if accepted and accepted[0] - accepted[1] > min(rules.accepted_margin, max(after - before, NEGLIGIBLE_FALL)):
         advice = "If the accepted labels need the same correction, make it there too and train again."
-        return False, f"Not served, as accepted labels fell too far for this gain. {facts} {advice}"
+        return False, f"{KEPT}, as the new one got worse on accepted labels. {facts} {advice}"
     return True, f"Now served. {facts} Correct its results to improve it further."
 
 

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from ctlabel.errors import Refusal
 from ctlabel.imaging.mask import Mask
 from ctlabel.imaging.volume import Volume
-from ctlabel.learning.promotion import MIN_FIRST_SCORE, Effort, HeldOutScore, mean_scores
+from ctlabel.learning.promotion import MIN_FIRST_SCORE, NO_JUDGE, Effort, HeldOutScore, mean_scores
 from ctlabel.learning.runs import Run
 from ctlabel.learning.splits import Role, split_studies
 from ctlabel.learning.trainer import PLANNED_FROM, Trainer
@@ -93,12 +93,11 @@ class TaughtTrainer(Trainer):
         if any(self._corrected.values()) and not self._is_first:
             return False, {
                 "held_out": [],
-                "verdict": f"Not served: no test patient has a corrected label. {facts}. {advice}",
+                "verdict": f"{NO_JUDGE} {facts}. {advice}",
             }
         if after < MIN_FIRST_SCORE or after <= before:
-            verdict = (
-                f"Not served: {facts}, against {before:.3f} before. Give it more time with --seconds, or more scans."
-            )
+            advice = "Give it more time with --seconds, or more scans."
+            verdict = f"The new model is not used: {facts}, against {before:.3f} before. {advice}"
             return False, {"held_out": [], "verdict": verdict}
         validation = (
             f"A copy of its teacher: {facts}. No person's label has judged it, and it repeats the teacher's faults."

@@ -88,7 +88,7 @@ class Versions:
             if promote and (served[0] if served else SHIPPED) != record["parent"]:
                 promote, record = (
                     False,
-                    {**record, "verdict": "Not served: the served version changed during training."},
+                    {**record, "verdict": "Not used, as another version was chosen while this one trained."},
                 )
             version = Version(model, number, time.time(), promote, record, checksum)
             connection.execute(

@@ -32,10 +32,10 @@ class Orthanc:
         self._plugin = _dicomweb_plugin(Path(self._program)) if self._program else None
         if not self._plugin:
             missing = "Orthanc's DICOMweb plugin" if self._program else "Orthanc"
-            raise Refusal(
-                f"{missing} is not installed. On Debian or Ubuntu: sudo apt install orthanc orthanc-dicomweb. "
-                "On Windows or macOS, download Orthanc from its makers, and add its folder to PATH."
-            )
+            advice = "On Debian or Ubuntu: sudo apt install orthanc orthanc-dicomweb"
+            if sys.platform != "linux":
+                advice = "Download it from its makers, and add its folder to PATH."
+            raise Refusal(f"{missing} is not installed. {advice}")
 
     @property
     def url(self) -> str:

@@ -18,7 +18,7 @@ from benchmarks.lungmask_peer import lungmask_seconds
 from benchmarks.timing import command_cost, peak_gb, seconds_of
 from ctlabel.imaging.reading import read_volume
 from public_data.scans import CHEST_PATIENTS, DATA, chest_scan
-from tests.support.scans import write
+from tests.support.scans import chest, labelled_site, write
 
 
 def warm(model: str, scan: Path) -> tuple[float, float]:
@@ -47,6 +47,21 @@ def at_once_and_at_length(folder: Path) -> None:
         print(f"  ten times the slices: {ten[0] / alone[0]:.1f} times the seconds, {ten[1] / alone[1]:.1f} the memory")
 
 
+def trainings_at_once(folder: Path) -> None:
+    """Train a new structure for a fixed number of steps, alone and beside another site's training."""
+    sites = [folder / name for name in ("alone", "first", "second")]
+    for site in sites:
+        cases = {f"p{seed}": (chest(seed).volume, {"bronchi": chest(seed).truth["bronchi"]}) for seed in range(4)}
+        labelled_site(site, cases)
+
+    def train(site: Path) -> float:
+        return command_cost("train", "bronchi", "--option", "steps=400", "--studies", site)[0]
+
+    alone = train(sites[0])
+    with ThreadPoolExecutor(2) as pool:
+        print(f"train: {alone:.0f} s; two at once take {max(pool.map(train, sites[1:])) / alone:.2f} times")
+
+
 def main(folder: Path) -> None:
     others = sorted((DATA / "scoring-only").glob("LUNG1-*/ct.nii.gz"))
     rows = defaultdict(list)
@@ -65,6 +80,7 @@ def main(folder: Path) -> None:
     for name, row in rows.items():
         print("| {} | {:.1f} s | {:.0f} times | {:.2f} GB |".format(name, *np.median(row, axis=0)))
     at_once_and_at_length(folder)
+    trainings_at_once(folder)
 
 
 if __name__ == "__main__":

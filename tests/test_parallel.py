@@ -7,6 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from ctlabel import parallel
 from ctlabel.engine.process_settings import set_for_models
+from ctlabel.networks import free_cores
 from ctlabel.parallel import both, meanwhile, side_by_side, thread_pools
 from ctlabel.watching import report, watched_by
 
@@ -14,6 +15,7 @@ from ctlabel.watching import report, watched_by
 @pytest.fixture(autouse=True)
 def two_cores(monkeypatch):
     monkeypatch.setattr(parallel, "cores", lambda: 2)
+    torch.get_num_threads()  # its first use sets the number, which would undo a test's limit
 
 
 def test_work_really_runs_side_by_side_and_comes_back_in_order():
@@ -69,3 +71,13 @@ def test_a_programs_own_blas_threads_come_back_when_the_last_model_has_run():
         assert threads() == {1}
         second.__exit__(None, None, None)
         assert threads() == before != {1}
+
+
+def test_training_gives_up_threads_while_other_programs_have_the_cores_and_takes_them_back(monkeypatch):
+    readings = iter([(0, 0), (1, 1.1), (2, 1.2), (3, 4.1), (4, 20)])  # the time, and the core seconds that were free
+    monkeypatch.setattr(free_cores, "_seconds", lambda: next(readings))
+    with threadpool_limits(4, "openmp"):
+        with free_cores.on_free_cores() as adjust:
+            assert [adjust() or torch.get_num_threads() for _ in range(4)] == [1, 1, 3, 4]
+            thread_pools("openmp").limit(limits=1)
+        assert torch.get_num_threads() == 4

@@ -29,13 +29,13 @@ def cores() -> int:
     return max(min(present, int(limit)), 1) if limit.isdecimal() else present
 
 
-def side_by_side(work: Callable[[Item], Done], items: Iterable[Item]) -> list[Done]:
+def side_by_side(work: Callable[[Item], Done], items: Iterable[Item], *, at_most: int = MAX_THREADS) -> list[Done]:
     """Return `work` of each item, in order. The earliest item's error is raised once the running work has ended.
 
     The work may call this again. All those calls share one set of seats, so no more threads run than there are cores.
     """
     items, outer = list(items), _seats.get()
-    threads = min(len(items), cores(), MAX_THREADS)
+    threads = min(len(items), cores(), at_most)
     if threads < 2:
         return [work(item) for item in items]
     seats, context = outer or Semaphore(min(cores(), MAX_THREADS)), copy_context()

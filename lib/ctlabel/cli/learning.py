@@ -162,4 +162,4 @@ def models(
         for s in v.record["held_out"]
     ]
     if scores:
-        show_table(("Version", "Held-out study", "Label", "Parent's score", "Score"), scores)
+        show_table(("Version", "Test study", "Label", "Score before", "Score after"), scores)

@@ -95,6 +95,8 @@ def _in_words(finding: dict[str, Any]) -> str:
     for key, value in rest.items():
         if isinstance(value, dict):
             parts += [f"{name} {share:.0%}" for name, share in value.items()]
+        elif value and key.endswith("_mm"):
+            parts.append(f"{key.removesuffix('_mm').replace('_', ' ')} {value} mm")
         elif value:
             parts.append(
                 value if isinstance(value, str) else key if value is True else f"{key.replace('_', ' ')} {value}"

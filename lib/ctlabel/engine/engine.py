@@ -291,13 +291,11 @@ class Engine:
             return record["validation"]
         scores = [HeldOutScore(**score) for score in record["held_out"]]
         patients, means = len({s.patient for s in scores if s.corrected}), mean_scores(scores, corrected=True)
-        scored = (
-            f"It scored {means[1]:.3f} on the corrected labels of {patients} held-out patient(s)"
-            if means
-            else "It is unscored"
-        )
         made = "Retrained" if pipeline.learner.shipped else "Trained"
-        return f"{made} at this site. {scored}, which also chose it; it has had no independent test."
+        if not means:
+            return f"{made} at this site. It has not been scored, as no test patient had a corrected label."
+        scored = f"It scored {means[1]:.3f} on the corrected labels of {patients} test patient(s)"
+        return f"{made} at this site. {scored}. That score also chose this version, so it has had no independent test."
 
 
 def _filled(masks: Mapping[str, Mask | None], volume: Volume) -> dict[str, np.ndarray]:

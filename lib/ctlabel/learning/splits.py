@@ -75,8 +75,8 @@ def split_studies(
     corrected = {patient_of[study] for study in studies if corrected_by_study[study]}
     if len(patients) < MIN_PATIENTS:
         raise Refusal(
-            f"Training {model} needs labels for at least {MIN_PATIENTS} patients, as {MIN_HELD_OUT} are held out to "
-            f"judge it. There are {len(patients)}: label {MIN_PATIENTS - len(patients)} more."
+            f"Training {model} needs labels for at least {MIN_PATIENTS} patients, as {MIN_HELD_OUT} are kept to "
+            f"test it. There are {len(patients)}: label {MIN_PATIENTS - len(patients)} more."
         )
     labelled_with = defaultdict(set)
     for study in studies:
@@ -85,11 +85,11 @@ def split_studies(
     roles = place_patients(patients, corrected, stored_roles(site, model, patient_of), labelled_with.values())
     if not is_taught and (missing := 2 - len({roles[patient] for patient in corrected})):
         raise Refusal(
-            f"Training {model} needs a corrected label to learn from and another to be judged on; unchanged "
+            f"Training {model} needs a corrected label to learn from and another to be tested on; unchanged "
             f"auto-labels cannot show an improvement. Correct {missing} more new patient(s)."
         )
     if missing := max(MIN_HELD_OUT - list(roles.values()).count("held_out"), 0):
-        raise Refusal(f"Training {model} needs {MIN_HELD_OUT} held-out patients; label {missing} more new patient(s).")
+        raise Refusal(f"Training {model} needs {MIN_HELD_OUT} test patients; label {missing} more new patient(s).")
     if store:
         rows = []
         for study in studies:

@@ -71,7 +71,8 @@ class Trainer(Training):
         if unknown := sum(not patients[study].known for study in (*training, *held_out)):
             self._say(f"{unknown} studies have no known patient, and each counts as one; list them in patients.csv.")
         resuming = any(self._runs.checkpoints(run).glob("*.safetensors"))
-        self._say(f"{'Resuming' if resuming else 'Fitting'} on {len(training)} studies; {len(held_out)} are held out.")
+        doing = "Resuming" if resuming else "Training"
+        self._say(f"{doing} on {len(training)} studies; {len(held_out)} others are kept to test the result.")
         examples = [
             example for study in training for example in self._examples[study] * self._weight_of(study, training)
         ]

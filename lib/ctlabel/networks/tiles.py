@@ -1,14 +1,17 @@
 """Going through a scan piece by piece, so that memory does not grow with it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import product
 
 import numpy as np
 
 from ctlabel.imaging.grid import Box, Grid
 from ctlabel.imaging.resampling import resample
+from ctlabel.parallel import in_parts, side_by_side
 
 SIDE_MULTIPLE = 16  # of a tile, as the networks halve it up to four times
 SLICES_AT_ONCE = 32
+TILES_AT_ONCE = 2  # each can take most of a GB
 
 
 def in_tiles(
@@ -24,13 +27,16 @@ def in_tiles(
     Unlike a sliding window, it works on no voxel twice but in the margins, and skips the tiles outside `within`.
     """
     result = np.zeros((channels, *hu.shape), np.float32)
-    for corner in np.ndindex(*(-(-n // step) for n, step in zip(hu.shape, tile, strict=True))):
-        core = tuple(slice(c * step, min((c + 1) * step, n)) for c, step, n in zip(corner, tile, hu.shape, strict=True))
-        if within is None or within[core].any():
-            around = tuple(slice(max(part.start - margin, 0), part.stop + margin) for part in core)
-            padded = np.pad(hu[around].astype(np.float32), [(0, -n % SIDE_MULTIPLE) for n in hu[around].shape], "edge")
-            inner = tuple(slice(c.start - a.start, c.stop - a.start) for c, a in zip(core, around, strict=True))
-            result[:, *core] = run(padded)[:, *inner]
+    runs = (in_parts(size, step) for size, step in zip(hu.shape, tile, strict=True))
+
+    def fill(core: Box) -> None:
+        around = tuple(slice(max(part.start - margin, 0), part.stop + margin) for part in core)
+        padded = np.pad(hu[around].astype(np.float32), [(0, -n % SIDE_MULTIPLE) for n in hu[around].shape], "edge")
+        inner = tuple(slice(c.start - a.start, c.stop - a.start) for c, a in zip(core, around, strict=True))
+        result[:, *core] = run(padded)[:, *inner]
+
+    cores = [core for core in product(*runs) if within is None or within[core].any()]
+    side_by_side(fill, cores, at_most=TILES_AT_ONCE)
     return result if within is None else np.multiply(result, within, out=result)
 
 

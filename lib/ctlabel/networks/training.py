@@ -17,6 +17,7 @@ import torch
 
 from ctlabel.errors import Refusal
 from ctlabel.networks import distributed
+from ctlabel.networks.free_cores import on_free_cores
 from ctlabel.networks.runtime import device, on_device
 from ctlabel.networks.weights import Weights
 
@@ -99,10 +100,11 @@ def train_on_batches(
     shared_loss, saved_at = distributed.shared_loss(network, batch_loss), time.monotonic()
     checkpoint = None if rank else checkpoint
     generators = (np.random.default_rng([budget.seed, number, rank]) for number in count(step))
-    with closing(_prepared_ahead(make_batch, generators)) as batches:
+    with closing(_prepared_ahead(make_batch, generators)) as batches, on_free_cores() as adjust_threads:
         while (done := distributed.from_first(max(step / budget.steps, spent / budget.seconds))) < 1:
             started = time.monotonic()
             budget.report(done)
+            adjust_threads()
             network.train(done < schedule.frozen_from)
             for group in optimizer.param_groups:
                 group["lr"] = schedule.rate(done)

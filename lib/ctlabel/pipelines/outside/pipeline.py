@@ -48,7 +48,8 @@ class OutsideModel(Pipeline):
 
     def validation(self, source: str) -> str:
         return (
-            f"This is {self.tool.title}'s own result. ctlabel has not tested it; `ctlabel evaluate {self.name}` does."
+            f"This result is from the program {self.tool.title}, which ctlabel does not vouch for. "
+            f"`ctlabel evaluate {self.name}` scores it on your labels."
         )
 
     def _masks_of(self, volume: Volume) -> Segments:

@@ -1,9 +1,11 @@
 """The speed goals over the real chests: each time as a multiple of lungmask's on that scan, with its memory.
 
 With ONEDNN_MAX_CPU_ISA=AVX2 and ATEN_CPU_CAPABILITY=avx2, both run as on a CPU without bfloat16 or AVX-512.
+A number as the argument takes only one chest in so many, and leaves out the other measurements.
 """
 
 import os
+import sys
 import tempfile
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -62,10 +64,10 @@ def trainings_at_once(folder: Path) -> None:
         print(f"train: {alone:.0f} s; two at once take {max(pool.map(train, sites[1:])) / alone:.2f} times")
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, every: int) -> None:
     others = sorted((DATA / "scoring-only").glob("LUNG1-*/ct.nii.gz"))
     rows = defaultdict(list)
-    for number, volume in enumerate([*map(chest_scan, CHEST_PATIENTS), *map(read_volume, others)]):
+    for number, volume in enumerate([*map(chest_scan, CHEST_PATIENTS), *map(read_volume, others)][::every]):
         image, scan = volume.image(), write(volume, folder / "scan.nii.gz")
         if not number:
             ctlabel.predict("chest", scan)
@@ -79,10 +81,11 @@ def main(folder: Path) -> None:
         print(volume.hu.shape, f"lungmask {peer:.0f} s", [np.round(row[-1], 1) for row in rows.values()], flush=True)
     for name, row in rows.items():
         print("| {} | {:.1f} s | {:.0f} times | {:.2f} GB |".format(name, *np.median(row, axis=0)))
-    at_once_and_at_length(folder)
-    trainings_at_once(folder)
+    if every == 1:
+        at_once_and_at_length(folder)
+        trainings_at_once(folder)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+        main(Path(scratch), int(sys.argv[1]) if len(sys.argv) > 1 else 1)

@@ -111,8 +111,8 @@ def through_http(scan: Path, folder: Path) -> Timings:
 
 def through_ohif(scan: Path, folder: Path) -> Timings:
     """From the click until the picture is drawn, in Chromium with software rendering on the same two cores."""
-    command = [str(Path(sys.executable).with_name("ctlabel")), "ohif"]
-    server = Server(scan.parent, folder / "log", command=command, prelabel=0, retrain_after=0)
+    command = [str(Path(sys.executable).with_name("ctlabel")), "ohif", "--conf", "prelabel=0"]
+    server = Server(scan.parent, folder / "log", command=command)
     yield "first start, with the upload to Orthanc", seconds_of(server.start)
     try:
         with chromium() as browser:

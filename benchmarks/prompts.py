@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice, pairwise
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import SimpleITK as sitk
 from matplotlib.figure import Figure
-from monailabel.scribbles.infer import HistogramBasedGraphCut
 
 import ctlabel
 from ctlabel.engine.registry import PROMPTER
@@ -71,6 +71,10 @@ def interpolated(task: Task, prompts: Prompts) -> Mask:
 
 def graph_cut(task: Task, prompts: Prompts) -> Mask:
     """Its region is the true outline's box with a margin of 10 mm, which is more than an annotator's boxes tell."""
+    # MONAI Label imports torchvision here only to save debugging pictures, and install.py leaves it out.
+    sys.modules.setdefault("torchvision.utils", Mock())
+    from monailabel.scribbles.infer import HistogramBasedGraphCut
+
     volume = task.volume
     box = grown(task.truth.box, 10 / volume.grid.spacing_kji, volume.hu.shape)
     scribbles, grid = np.zeros(volume.hu.shape, np.uint8), volume.grid.cropped(box)

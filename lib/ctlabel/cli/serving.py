@@ -5,36 +5,34 @@ from typing import Annotated
 
 import typer
 
-from ctlabel.cli.common import Studies, say
+from ctlabel.cli.common import Studies, parse_pairs, say
 from ctlabel.errors import Refusal
 
 Port = Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")]
+Conf = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A setting, such as retrain_after=0.")]
 
 
 def serve(
     studies: Studies,
     port: Port = 8000,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    conf: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="A setting, such as retrain_after=0.")
-    ] = None,
+    conf: Conf = None,
 ) -> None:
     """Start the server that 3D Slicer connects to."""
-    if malformed := [pair for pair in conf or () if "=" not in pair]:
-        raise Refusal(f"--conf takes NAME=VALUE, not {malformed[0]!r}.")
+    settings = _settings(conf)
     from ctlabel.server.launch import serve as start
 
-    start(studies, host, port, [(name, value) for name, _, value in (pair.partition("=") for pair in conf or ())])
+    start(studies, host, port, settings)
 
 
-def ohif(studies: Studies, port: Port = 8000) -> None:
+def ohif(studies: Studies, port: Port = 8000, conf: Conf = None) -> None:
     """Label a folder of scans in the browser. It copies them into a private Orthanc, which must be installed."""
     from ctlabel.server.viewer.local_pacs import load_folder
     from ctlabel.server.viewer.orthanc import Orthanc
     from ctlabel.store.checking import OHIF_FOLDER
     from ctlabel.store.site import Site
 
-    site = Site(studies)
+    site, settings = Site(studies), _settings(conf)
     if site.pacs:
         raise Refusal(f"{studies} is a PACS already; `ctlabel serve` offers OHIF for it.")
     with Orthanc(site.state / OHIF_FOLDER) as orthanc:
@@ -44,7 +42,7 @@ def ohif(studies: Studies, port: Port = 8000) -> None:
 
         say(f"\nOpen http://127.0.0.1:{port}/ohif/ once the server has started.")
         say(f"Other commands reach the labels made here with --studies {orthanc.folder}\n")
-        start(str(orthanc.folder), "127.0.0.1", port, [])
+        start(str(orthanc.folder), "127.0.0.1", port, settings)
 
 
 def samples(
@@ -66,3 +64,7 @@ def fetch() -> None:
     from ctlabel.pipelines.prompt.sam_weights import fetch as download
 
     say(f"SAM's weights are in {download()}.")
+
+
+def _settings(conf: list[str] | None) -> list[tuple[str, str]]:
+    return list(parse_pairs(conf, "--conf takes NAME=VALUE").items())

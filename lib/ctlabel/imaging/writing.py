@@ -16,7 +16,7 @@ from ctlabel.files import move_durably, replacing, scratch_folder
 from ctlabel.imaging.formats import SEGMENTATION_EXTENSION, split_extension
 from ctlabel.imaging.grid import Grid
 from ctlabel.imaging.mask import Mask, flatten, in_layers, label_type
-from ctlabel.imaging.nrrd_labels import write_nrrd
+from ctlabel.imaging.nrrd_writing import write_nrrd
 from ctlabel.imaging.slice_stack import SliceStack, unsheared
 from ctlabel.imaging.written import is_whole
 
@@ -49,6 +49,9 @@ def _write_checked(image: sitk.Image, draft: Path, target: Path) -> None:
     try:
         if split_extension(draft)[1].startswith(".nii"):
             _write_nifti(image, draft)
+        elif split_extension(target)[1] == ".nrrd" and image.GetPixelID() == sitk.sitkInt16:
+            with draft.open("wb") as file:  # a scan that a viewer waits for; ITK compresses several times more slowly
+                write_nrrd(file, sitk.GetArrayViewFromImage(image), Grid.of(image), {})
         else:
             sitk.WriteImage(image, str(draft), useCompression=draft.suffix != ".mhd", compressionLevel=1)
         whole = is_whole(draft, sitk.GetArrayViewFromImage(image).nbytes)

@@ -9,7 +9,6 @@ from typing import Self
 
 import numpy as np
 from scipy import ndimage
-from scipy.interpolate import PchipInterpolator
 
 from ctlabel.imaging.morphology import connected_to
 from ctlabel.pipelines.prompt.appearance import along_edges, evidence_of
@@ -129,6 +128,8 @@ class Interpolation:
 
     def _edges_from_keys(self) -> tuple[np.ndarray, np.ndarray]:
         """Return each slice's box as the keys alone have it, and whether they reach that slice."""
+        from scipy.interpolate import PchipInterpolator
+
         heights, slices, known = self._heights, self._slices, np.array([key.edges for key in self._keys])
         between = slices.clip(heights[0], heights[-1])
         edges = PchipInterpolator(heights, known)(between) if len(known) > 1 else known.repeat(len(slices), axis=0)

@@ -1,4 +1,4 @@
-"""Writing a label map as NRRD, slice by slice and with no full-size copy, as viewers wait for it after every prompt."""
+"""Writing a label map or a scan as NRRD, slice by slice and with no full-size copy, as viewers wait for it."""
 
 from collections.abc import Mapping
 from typing import BinaryIO
@@ -11,7 +11,7 @@ from ctlabel.imaging.grid import Grid
 
 
 def write_nrrd(file: BinaryIO, labels: np.ndarray, grid: Grid, fields: Mapping[str, str]) -> None:
-    """Write uint8 or uint16 voxels, [k, j, i] on `grid`. The values of `fields` are on one line each."""
+    """Write whole-number voxels, [k, j, i] on `grid`. The values of `fields` are on one line each."""
     header = {
         "type": labels.dtype.name,
         "dimension": "3",

@@ -36,7 +36,8 @@ def _layers(block: nn.Sequential) -> list[tuple[nn.Module, str]]:
 @cache
 def _has_onednn() -> bool:
     """Tell whether this is PyTorch's x86 build, whose library can apply ReLU as it convolves."""
-    return device().type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    is_x86 = device().type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return is_x86 and torch.backends.mkldnn.is_available()
 
 
 class _Fused(nn.Module):

@@ -1,5 +1,6 @@
 """A batch on two workers, one of which is killed; and a pre-labelled Run. Run it on an idle machine."""
 
+import os
 import shutil
 import statistics
 import tempfile
@@ -45,6 +46,7 @@ def batch(folder: Path) -> None:
 
 
 def predict_seconds(scan: Path, output: Path) -> float:
+    os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
     return seconds_of(lambda: ctlabel.predict("lung", scan).save(output))
 

@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 import threading
 import time
 
@@ -6,9 +9,8 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from ctlabel import parallel
-from ctlabel.engine.process_settings import set_for_models
 from ctlabel.networks import free_cores
-from ctlabel.parallel import both, meanwhile, side_by_side, thread_pools
+from ctlabel.parallel import both, meanwhile, side_by_side
 from ctlabel.watching import report, watched_by
 
 
@@ -60,17 +62,18 @@ def test_each_thread_gets_its_share_of_pytorch_and_the_callers_watcher():
     assert (sorted(told), torch.get_num_threads()) == (["a", "b"], before)
 
 
-def test_a_programs_own_blas_threads_come_back_when_the_last_model_has_run():
-    def threads():
-        return {pool.num_threads for pool in thread_pools("blas").lib_controllers}
-
-    first, second = set_for_models(), set_for_models()
-    with threadpool_limits(2, "blas"):
-        before = threads()
-        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
-        assert threads() == {1}
-        second.__exit__(None, None, None)
-        assert threads() == before != {1}
+def test_a_programs_own_blas_threads_come_back_when_the_last_model_has_run_in_another_thread():
+    code = """
+from concurrent.futures import ThreadPoolExecutor
+import numpy
+from ctlabel.engine.process_settings import set_for_models, thread_pools
+first, second, other = set_for_models(), set_for_models(), ThreadPoolExecutor(1)
+show = lambda: print(max(pool.num_threads for pool in thread_pools("blas")))
+show(), first.__enter__(), other.submit(second.__enter__).result(), first.__exit__(None, None, None)
+show(), other.submit(second.__exit__, None, None, None).result(), show()
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code], env={**os.environ, "OPENBLAS_NUM_THREADS": "2"})
+    assert printed.split() == [b"2", b"1", b"2"]
 
 
 def test_training_gives_up_threads_while_other_programs_have_the_cores_and_takes_them_back(monkeypatch):
@@ -79,5 +82,5 @@ def test_training_gives_up_threads_while_other_programs_have_the_cores_and_takes
     with threadpool_limits(4, "openmp"):
         with free_cores.on_free_cores() as adjust:
             assert [adjust() or torch.get_num_threads() for _ in range(4)] == [1, 1, 3, 4]
-            thread_pools("openmp").limit(limits=1)
+            parallel.set_torch_threads(1)
         assert torch.get_num_threads() == 4

@@ -14,7 +14,7 @@ from functools import cache
 from threading import Semaphore
 from typing import Any, TypeVar
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 MAX_THREADS = 4  # more would mostly wait for the interpreter; PyTorch uses the other cores from within each
 Item = TypeVar("Item")
@@ -46,7 +46,7 @@ def side_by_side(work: Callable[[Item], Done], items: Iterable[Item], *, at_most
     def start_thread() -> None:
         if torch:
             torch.get_num_threads()  # PyTorch sets a thread's count at its first use, which would undo the limit
-            thread_pools("openmp").limit(limits=share)  # unlike torch.set_num_threads, this touches no other thread
+            set_torch_threads(share)
 
     def run(item: Item) -> Done:
         with seats:
@@ -83,7 +83,13 @@ def in_parts(length: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]
 
 
+def set_torch_threads(count: int) -> None:
+    """Set how many threads PyTorch uses for the calling thread. `torch.set_num_threads` would affect later ones too."""
+    for pool in thread_pools("openmp"):
+        pool.set_num_threads(count)
+
+
 @cache
-def thread_pools(kind: str) -> ThreadpoolController:
+def thread_pools(kind: str) -> list[LibController]:
     """Return the thread pools of the loaded `openmp` or `blas` libraries."""
-    return ThreadpoolController().select(user_api=kind)
+    return ThreadpoolController().select(user_api=kind).lib_controllers

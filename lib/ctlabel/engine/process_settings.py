@@ -3,7 +3,7 @@
 import ctypes
 import platform
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from ctlabel.parallel import thread_pools
@@ -22,7 +22,8 @@ def set_for_models() -> Iterator[None]:
     with _lock:
         if not _runs:
             # After each call, even on a 3x3 matrix, the other threads of NumPy's BLAS would spin for a while.
-            _settings.enter_context(thread_pools("blas").limit(limits=1))
+            _settings.callback(_set_blas_threads, [pool.num_threads for pool in thread_pools("blas")])
+            _set_blas_threads([1] * len(thread_pools("blas")))
             _settings.enter_context(_reusing_freed_memory())
         _runs += 1
     try:
@@ -32,6 +33,22 @@ def set_for_models() -> Iterator[None]:
             _runs -= 1
             if not _runs:
                 _settings.close()
+
+
+def _set_blas_threads(counts: Sequence[int]) -> None:
+    """Set each BLAS library's threads, from a thread that then ends.
+
+    threadpoolctl lets no other thread change them while the last one that did is alive, and the model that ends last
+    may run in another thread than the one that began first.
+    """
+
+    def set_all() -> None:
+        for pool, count in zip(thread_pools("blas"), counts, strict=True):
+            pool.set_num_threads(count)
+
+    setter = threading.Thread(target=set_all)
+    setter.start()
+    setter.join()
 
 
 @contextmanager

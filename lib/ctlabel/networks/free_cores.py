@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import psutil
 import torch
 
-from ctlabel.parallel import thread_pools
+from ctlabel.parallel import set_torch_threads
 
 LOOK_SECONDS = 1.0
 
@@ -19,17 +19,19 @@ LOOK_SECONDS = 1.0
 @contextmanager
 def on_free_cores() -> Iterator[Callable[[], None]]:
     """Yield a function to call between steps. It fits this thread's PyTorch to what the last second left free."""
-    most, pools, before = torch.get_num_threads(), thread_pools("openmp"), _seconds()
+    most, before = torch.get_num_threads(), _seconds()
 
     def adjust() -> None:
         nonlocal before
         if time.monotonic() - before[0] >= LOOK_SECONDS:
             now = _seconds()
-            pools.limit(limits=min(max(round((now[1] - before[1]) / (now[0] - before[0])), 1), most))
+            set_torch_threads(min(max(round((now[1] - before[1]) / (now[0] - before[0])), 1), most))
             before = now
 
-    with pools.limit(limits=most):
+    try:
         yield adjust
+    finally:
+        set_torch_threads(most)
 
 
 def _seconds() -> tuple[float, float]:

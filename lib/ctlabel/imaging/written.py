@@ -35,6 +35,6 @@ def _unpacked_bytes(file: BufferedReader) -> int | None:
     unpacker = isal_zlib.decompressobj(_GZIP_OR_ZLIB)
     try:
         size = sum(len(unpacker.decompress(block)) for block in iter(lambda: file.read(_BLOCK_BYTES), b""))
-    except isal_zlib.IsalError:
+    except isal_zlib.error:  # type: ignore[misc]  # its stub does not say that this is an exception
         return None
     return size if unpacker.eof else None

@@ -226,8 +226,9 @@ class Engine:
         # A model supplies only the structures that it is asked for first, although it may draw others too.
         sources = {name: suppliers_of(name, pipeline, self.site)[0] for name, mask in masks.items() if mask is None}
         asked: dict[Pipeline, str] = {}
-        for name in filter(sources.__contains__, pipeline.needs):
-            asked.setdefault(sources[name], name)
+        for name in pipeline.needs:
+            if name in sources:
+                asked.setdefault(sources[name], name)
         drawings = self._each(lambda source: self._drawn(asked[source], pipeline, volume, study), list(asked))
         for source, drawn in zip(asked, drawings, strict=True):
             masks |= {name: drawn.get(name) for name in sources if sources[name] == source}

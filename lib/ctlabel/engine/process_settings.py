@@ -1,4 +1,4 @@
-"""Settings of the whole process that make models quicker. They hold only while a model runs."""
+"""Settings of the whole process that make models quicker. All but the single heap are undone afterwards."""
 
 import ctypes
 import platform

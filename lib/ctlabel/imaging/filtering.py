@@ -1,4 +1,4 @@
-"""Filters along the slice axis. SciPy's own walk through memory in long strides there, several times more slowly."""
+"""Filters along the slice axis. They give what SciPy's filters give, and are quicker along that axis."""
 
 from collections.abc import Callable
 from functools import lru_cache

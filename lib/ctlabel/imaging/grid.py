@@ -169,5 +169,10 @@ def grown(box: Box, margin: ArrayLike, shape: tuple[int, ...]) -> Box:
     return tuple(slice(max(s.start - m, 0), min(s.stop + m, n)) for s, m, n in zip(box, margins, shape, strict=True))
 
 
+def uncropped(box: Box, crop: Box) -> Box:
+    """Return where a box within `crop` lies in the array that was cropped."""
+    return tuple(slice(at.start + part.start, at.start + part.stop) for at, part in zip(crop, box, strict=True))
+
+
 def _floats(values: ArrayLike) -> tuple[float, ...]:
     return tuple(float(value) + 0.0 for value in np.ravel(values))

@@ -15,7 +15,7 @@ from ctlabel.catalog.names import name_key, spelling_key
 from ctlabel.catalog.structures import BUILT_IN, in_drawing_order
 from ctlabel.errors import Refusal, TooLarge
 from ctlabel.imaging.formats import SEGMENTATION_EXTENSION, split_extension
-from ctlabel.imaging.grid import Box, Grid, bounding_box
+from ctlabel.imaging.grid import Box, Grid, bounding_box, uncropped
 from ctlabel.imaging.image_files import is_read_in_slabs, read_header, read_voxels
 from ctlabel.imaging.mask import EMPTY, Mask, union
 from ctlabel.imaging.resampling import resample_labels
@@ -114,11 +114,7 @@ def _boxes_by_value(layer: np.ndarray) -> dict[int, Box]:
     around = bounding_box(layer)
     if around is None:
         return {}
-    return {
-        value: tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(around, box, strict=True))
-        for value, box in enumerate(ndimage.find_objects(layer[around]), 1)
-        if box
-    }
+    return {value: uncropped(box, around) for value, box in enumerate(ndimage.find_objects(layer[around]), 1) if box}
 
 
 def _whole_numbers(layer: np.ndarray, name: str) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from ctlabel.catalog.structures import in_drawing_order
-from ctlabel.imaging.grid import Box, bounding_box
+from ctlabel.imaging.grid import Box, bounding_box, uncropped
 from ctlabel.imaging.morphology import label_parts
 
 
@@ -133,10 +133,9 @@ def separate(array: np.ndarray, at: Box | None = None) -> list[Mask]:
     if around is None:
         return []
     parts, _ = label_parts(array[around], by_corners=True)
-    starts = [part.start + (at[axis].start if at else 0) for axis, part in enumerate(around)]
+    place = uncropped(around, at) if at else around
     return [
-        Mask.of(parts[box] == part, tuple(slice(a + b.start, a + b.stop) for a, b in zip(starts, box, strict=True)))
-        for part, box in enumerate(ndimage.find_objects(parts), 1)
+        Mask.of(parts[box] == part, uncropped(box, place)) for part, box in enumerate(ndimage.find_objects(parts), 1)
     ]
 
 

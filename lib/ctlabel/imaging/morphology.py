@@ -4,7 +4,7 @@ import cc3d
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ctlabel.imaging.grid import bounding_box
+from ctlabel.imaging.grid import Box, bounding_box
 
 _LEVELS = 126  # two squared distances of at most this, plus one, still fit a byte
 
@@ -13,9 +13,14 @@ def dilate(mask: np.ndarray, radius_mm: float, spacing_mm: ArrayLike) -> np.ndar
     """Dilation by a ball: a squared distance transform, cut off at the radius so that it runs on bytes."""
     spacing = np.broadcast_to(spacing_mm, mask.ndim)
     dilated = np.zeros(mask.shape, bool)
-    if box := bounding_box(mask, radius_mm / spacing) if mask.ndim == 3 else (slice(None),):
+    if box := _part_to_work_on(mask, radius_mm / spacing):
         dilated[box] = _dilate(mask[box], radius_mm, spacing)
     return dilated
+
+
+def _part_to_work_on(mask: np.ndarray, margin: ArrayLike = 0) -> Box | None:
+    """Return the box around a 3D mask, or None if it is empty. A single slice is small, and is taken whole."""
+    return bounding_box(mask, margin) if mask.ndim == 3 else (slice(None),)
 
 
 def _dilate(mask: np.ndarray, radius_mm: float, spacing_mm: np.ndarray) -> np.ndarray:
@@ -79,7 +84,7 @@ def largest_component(mask: np.ndarray) -> np.ndarray:
 def connected_to(mask: np.ndarray, seeds: np.ndarray) -> np.ndarray:
     """Return the parts of `mask` that hold a seed."""
     connected = np.zeros(mask.shape, bool)
-    if box := bounding_box(mask) if mask.ndim == 3 else (slice(None),):
+    if box := _part_to_work_on(mask):
         parts, count = label_parts(mask[box])
         is_touched = np.zeros(count + 1, bool)
         is_touched[parts[(seeds & mask)[box]]] = True

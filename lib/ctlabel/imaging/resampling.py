@@ -82,7 +82,8 @@ def resample_labels(labels: np.ndarray, source: Grid, target: Grid) -> np.ndarra
 
 
 def _between_slices(slab: np.ndarray, along_z: sparse.csr_matrix) -> np.ndarray:
-    if along_z.shape == (along_z.nnz, along_z.nnz):  # the slices stay as they are
+    """Mix a slab's slices into new ones."""
+    if along_z.shape == (along_z.nnz, along_z.nnz):  # each new slice is exactly one old one
         return slab
     return (along_z @ slab.astype(np.float32, order="C").reshape(len(slab), -1)).reshape(-1, *slab.shape[1:])
 

@@ -35,8 +35,8 @@ def in_tiles(
         inner = tuple(slice(c.start - a.start, c.stop - a.start) for c, a in zip(core, around, strict=True))
         result[:, *core] = run(padded)[:, *inner]
 
-    cores = [core for core in product(*runs) if within is None or within[core].any()]
-    side_by_side(fill, cores, at_most=TILES_AT_ONCE)
+    wanted = [core for core in product(*runs) if within is None or within[core].any()]
+    side_by_side(fill, wanted, at_most=TILES_AT_ONCE)
     return result if within is None else np.multiply(result, within, out=result)
 
 

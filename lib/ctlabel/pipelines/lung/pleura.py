@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from ctlabel.imaging.grid import bounding_box, grown
+from ctlabel.imaging.grid import bounding_box, grown, uncropped
 from ctlabel.imaging.mask import EMPTY, Mask, separate, union
 from ctlabel.imaging.morphology import dilate, opening
 from ctlabel.pipelines.lung.classical import Thresholded
@@ -37,6 +37,5 @@ def free_air(scan: Thresholded) -> Mask:
             if is_distinct and np.mean(~lungs[near][around]) > MIN_WALL_SHARE:
                 # The rim is blurred with the wall, or is as dark as the core.
                 rim = dilate(~lungs[near], RIM_MM, spacing) | (hu[near] < air_hu + DARKER_THAN_LUNG_HU)
-                at = tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(box, near, strict=True))
-                pockets.append(Mask.of(wide & rim & lungs[near], at))
+                pockets.append(Mask.of(wide & rim & lungs[near], uncropped(near, box)))
     return union(pockets)
